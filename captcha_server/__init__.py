@@ -1,0 +1,1 @@
+"""A self-hosted image CAPTCHA made of perceptually shaped adversarial tiles."""

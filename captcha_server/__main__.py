@@ -1,0 +1,3 @@
+from captcha_server.cli import main
+
+main()

@@ -1,0 +1,32 @@
+import torch
+
+from captcha_server.adversarial.filters import recognition_band
+from captcha_server.adversarial.tensors import Images, Noise, Objective, gradient, l1_normalised, rms
+
+_LAST_STRIDE = 0.3
+_LARGEST_MOVE = 2.5
+
+
+def decoy_ascent(
+    objective: Objective,
+    images: Images,
+    epsilon: float,
+    *,
+    steps: int,
+    momentum: float,
+    stride: float,
+    sparing: float,
+) -> Noise:
+    """Momentum ascent for an objective that changes at every call, steered away from what people see.
+
+    Steps keep the gradient's proportions, where a sign would spend the budget on pixels that do not matter,
+    and they shrink, so that the last few views do not outweigh the rest.
+    """
+    noise = velocity = torch.zeros_like(images)
+    for step in range(steps):
+        slope = gradient(objective, images + noise)
+        velocity = momentum * velocity + l1_normalised(slope - sparing * recognition_band(slope))
+        move = torch.tanh(velocity / (_LARGEST_MOVE * rms(velocity)).clamp_min(1e-30))
+        size = epsilon * stride * (1 - (1 - _LAST_STRIDE) * step / steps)
+        noise = (noise + size * move / rms(move).clamp_min(1e-30)).clamp(-epsilon, epsilon)
+    return noise

@@ -1,0 +1,33 @@
+"""Linear filters. They are matrix products, which are quick and differentiable on every device."""
+
+import torch
+from torch import Tensor
+
+from captcha_server.adversarial.tensors import Images
+
+
+def luma(images: Images) -> Tensor:
+    """BT.601."""
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def chroma(images: Images) -> Tensor:
+    """BT.601 Cb and Cr, centred on zero."""
+    red, _, blue = (images - luma(images)).split(1, dim=1)
+    return torch.cat([blue / 1.772, red / 1.402], dim=1)
+
+
+def blur_matrix(size: int, sigma: float | Tensor, device: torch.device) -> Tensor:
+    at = torch.arange(size, device=device)
+    return (-((at[:, None] - at) ** 2) / (2 * sigma**2)).softmax(-1)
+
+
+def blur(images: Tensor, sigma: float) -> Tensor:
+    rows, columns = (blur_matrix(size, sigma, images.device) for size in images.shape[-2:])
+    return rows @ images @ columns.T
+
+
+def recognition_band(images: Tensor) -> Tensor:
+    """The spatial frequencies by which people recognise an object in a tile."""
+    return blur(images, 1) - blur(images, 8)

@@ -1,0 +1,57 @@
+"""A backbone made ready to be a surrogate or a judge."""
+
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from captcha_server.adversarial.backbones import Backbone, load_backbone
+from captcha_server.adversarial.tensors import Images
+from captcha_server.adversarial.tuning import tune
+from captcha_server.recipes.schema import split_model
+
+
+class Network:
+    def __init__(self, backbone: Backbone, side: int, device: torch.device, branch_gradient: float = 1) -> None:
+        self.side = side
+        self.backbone = tune(backbone, side, device)
+        if branch_gradient < 1:
+            _damp_residual_branches(self.backbone, branch_gradient)
+
+    @classmethod
+    def load(
+        cls, model: str, device: torch.device, models_dir: Path | None = None, branch_gradient: float = 1
+    ) -> Self:
+        name, side = split_model(model)
+        return cls(load_backbone(name, side, models_dir), side, device, branch_gradient)
+
+    def features(self, images: Images) -> Tensor:
+        """A unit vector for each picture."""
+        if images.shape[-2:] != (self.side, self.side):
+            images = interpolate(images, self.side, mode="bilinear")
+        features: Tensor = self.backbone(images)
+        return features
+
+
+class _DampedGradient(nn.Module):
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+
+    def forward(self, branch: Tensor) -> Tensor:
+        if branch.requires_grad:
+            branch.register_hook(lambda gradient: gradient * self.share)
+        return branch
+
+
+def _damp_residual_branches(model: nn.Module, share: float) -> None:
+    """The skip gradient method: gradients that favour the shortcuts carry over to other models better.
+
+    A block's `drop_path` sits at the end of its residual branch and is idle outside training.
+    """
+    for module in list(model.modules()):
+        for name in ("drop_path", "drop_path1", "drop_path2"):
+            if hasattr(module, name):
+                setattr(module, name, _DampedGradient(share))

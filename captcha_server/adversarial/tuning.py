@@ -1,0 +1,78 @@
+"""Making a frozen model's gradients quick."""
+
+import copy
+import time
+from collections import Counter
+from typing import Any, TypeVar
+
+import torch
+from timm.layers.norm_act import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from captcha_server.adversarial.tensors import gradient
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def tune(model: Model, side: int, device: torch.device) -> Model:
+    """Freeze the weights, fold batch norm, go channels-last, and use bfloat16 where that is faster."""
+    model.eval().requires_grad_(False)
+    fold_batch_norm(model, torch.rand(1, 3, side, side))
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return model.bfloat16()
+    if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # Even where the CPU has it, bfloat16 slows some architectures, so time both.
+        probe = torch.rand(2, 3, side, side)
+        return min(model, copy.deepcopy(model).bfloat16(), key=lambda candidate: _seconds(candidate, probe))
+    return model
+
+
+def fold_batch_norm(model: nn.Module, probe: Tensor) -> None:
+    """Merge each batch norm into the convolution before it, unless something else reads that one's output."""
+    convolutions: dict[object, nn.Conv2d] = {}
+    norms: list[tuple[str, Any, object]] = []
+
+    def watch(name: str, module: nn.Module) -> Any:
+        def note(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            if isinstance(module, nn.Conv2d):
+                convolutions[output.grad_fn] = module
+            else:
+                norms.append((name, module, inputs[0].grad_fn))
+
+        return module.register_forward_hook(note)
+
+    # Exact types: a subclass may transform its weights on every call.
+    kinds = (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
+    hooks = [watch(name, module) for name, module in model.named_modules() if type(module) in kinds]
+    readers = _count_readers(model(probe.requires_grad_()))
+    for hook in hooks:
+        hook.remove()
+    calls = Counter([*convolutions.values(), *(norm for _, norm, _ in norms)])
+    for name, norm, origin in norms:
+        conv = convolutions.get(origin)
+        if conv is not None and readers[origin] == calls[conv] == calls[norm] == 1:
+            conv.weight, conv.bias = fuse_conv_bn_weights(
+                conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+            )
+            model.set_submodule(name, getattr(norm, "act", nn.Identity()))
+
+
+def _count_readers(output: Tensor) -> Counter[object]:
+    """How many operations read each intermediate result, by its node in the autograd graph."""
+    readers: Counter[object] = Counter()
+    pending = [output.grad_fn] if output.grad_fn else []
+    while pending:
+        for node, _ in pending.pop().next_functions:
+            readers[node] += 1
+            if node is not None and readers[node] == 1:
+                pending.append(node)
+    return readers
+
+
+def _seconds(model: nn.Module, probe: Tensor) -> float:
+    gradient(model, probe)  # The first call compiles kernels.
+    started = time.perf_counter()
+    gradient(model, probe)
+    return time.perf_counter() - started

@@ -1,0 +1,36 @@
+"""The attack table: each attack's name, and a recipe that works with it."""
+
+from msgspec.structs import replace
+
+from captcha_server.recipes.schema import Decoy, Fgsm, Mim, Recipe
+
+_CONVNEXT = "timm/convnext_tiny.fb_in1k@128"
+_VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k@176"
+_DINO = "facebook/dinov2-small@168"
+
+_DECOY = Recipe(
+    attack=Decoy(steps=36, momentum=0.85, stride=0.2, sparing=0.8),
+    epsilon=14,
+    alpha=0.75,
+    mask=0.635,
+    sensitivity=0,
+    clarity=18,
+    surrogates=(_CONVNEXT, _VIT, _DINO),
+    ensemble="in-turn",
+    branch_gradient=0.75,
+    repel=1,
+    crop=0.8,
+    blurred=0.5,
+    blur=2.2,
+    judge="timm/resnet18.a1_in1k@160",
+    max_lean=0.75,
+    quality=85,
+    subsampling="4:2:0",
+)
+
+DEFAULT_ATTACK = "decoy"
+PRESETS = {
+    "decoy": _DECOY,
+    "fgsm": replace(_DECOY, attack=Fgsm(), epsilon=24, ensemble="together", blurred=0, crop=1),
+    "mim": replace(_DECOY, attack=Mim(steps=10, momentum=1), ensemble="together"),
+}

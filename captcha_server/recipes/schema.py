@@ -1,0 +1,84 @@
+"""Every setting of a recipe, with its range and its help text.
+
+No field has a default, so a stored recipe spells out everything and a changed preset never alters it.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Steps = Annotated[int, Meta(ge=1, le=2000, description="Gradient steps a tile")]
+Momentum = Annotated[float, Meta(ge=0, le=1, description="Share of the running gradient kept each step")]
+Model = Annotated[str, Meta(pattern=r"^[^@]+(@([3-9]\d|[1-9]\d\d))?$")]
+
+
+class Attack(Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower):
+    """The settings of one attack. Its fields are the keyword arguments of the engine's function."""
+
+
+class Fgsm(Attack, frozen=True):
+    pass
+
+
+class Mim(Attack, frozen=True):
+    steps: Steps
+    momentum: Momentum
+
+
+class Decoy(Attack, frozen=True):
+    steps: Steps
+    momentum: Momentum
+    stride: Annotated[float, Meta(gt=0, le=1, description="The first step's size, as a share of epsilon")]
+    sparing: Annotated[
+        float, Meta(ge=0, le=1, description="How far steps avoid the spatial frequencies that people use")
+    ]
+
+
+class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    attack: Decoy | Fgsm | Mim
+    epsilon: Annotated[float, Meta(gt=0, le=64, description="Largest change to a pixel, in 8-bit levels")]
+
+    alpha: Annotated[float, Meta(ge=0, le=1, description="Scale of the colour noise; 0 is grey noise only")]
+    mask: Annotated[
+        float, Meta(ge=0, le=10, description="Sigma of the centred Gaussian mask, in sides; 0 is no mask")
+    ]
+    sensitivity: Annotated[
+        float, Meta(ge=0, le=1, description="How far noise is kept out of flat regions; 0 is not at all")
+    ]
+    clarity: Annotated[
+        float, Meta(ge=10, le=60, description="Noise is scaled down until a tile has this clarity, in dB")
+    ]
+
+    surrogates: Annotated[
+        tuple[Model, ...],
+        Meta(min_length=1, max_length=16, description="Models to craft against, each NAME or NAME@PIXELS"),
+    ]
+    ensemble: Annotated[
+        Literal["in-turn", "together"], Meta(description="Whether a step asks one surrogate or all")
+    ]
+    branch_gradient: Annotated[
+        float, Meta(gt=0, le=1, description="Share of the gradient that passes each residual branch")
+    ]
+    repel: Annotated[
+        float, Meta(ge=0, le=4, description="Push away from the truth, relative to the pull to the decoy")
+    ]
+    crop: Annotated[float, Meta(ge=0.3, le=1, description="Smallest random crop that surrogates see")]
+    blurred: Annotated[float, Meta(ge=0, le=1, description="Share of steps that see the tile blurred")]
+    blur: Annotated[float, Meta(ge=0.5, le=8, description="Sigma of the strongest such blur, in pixels")]
+
+    judge: Annotated[Model, Meta(description="The model that admits tiles; not a surrogate")]
+    max_lean: Annotated[
+        float, Meta(ge=-2, le=4, description="Most that the judge may favour the truth: 1 is a clean picture")
+    ]
+    quality: Annotated[int, Meta(ge=30, le=95, description="JPEG quality")]
+    subsampling: Annotated[Literal["4:2:0", "4:4:4"], Meta(description="JPEG chroma subsampling")]
+
+    def __post_init__(self) -> None:
+        if split_model(self.judge)[0] in {split_model(model)[0] for model in self.surrogates}:
+            raise ValueError("The judge must not be one of the surrogates")
+
+
+def split_model(model: str) -> tuple[str, int]:
+    """The name and the input size in NAME or NAME@PIXELS."""
+    name, _, side = model.partition("@")
+    return name, int(side or 224)

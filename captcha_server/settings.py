@@ -1,0 +1,37 @@
+"""The CAPTCHA_* environment variables, parsed once and passed down."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+from platformdirs import user_data_path
+
+from captcha_server.balance import MIN_PAIRS
+from captcha_server.errors import CaptchaError
+
+
+class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.upper()}"):
+    data_dir: Path = msgspec.field(default_factory=lambda: user_data_path("captcha-server"))
+    database_url: str | None = None
+    models_dir: Path | None = None
+    device: Annotated[str, Meta(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    batch_size: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    pool_depth: Annotated[int, Meta(ge=MIN_PAIRS)] = 50
+    tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
+    tile_days: Annotated[float, Meta(gt=0)] = 7
+    challenge_seconds: Annotated[int, Meta(ge=1, le=3600)] = 180
+    token_seconds: Annotated[int, Meta(ge=1, le=3600)] = 120
+
+
+def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
+    given = {name: value for name, value in environment.items() if value}
+    try:
+        return msgspec.convert(
+            given, Settings, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()
+        )
+    except msgspec.ValidationError as error:
+        raise CaptchaError(re.sub(r"(.*) - at `\$\.(\w+)`", r"\2 is not valid. \1.", str(error))) from error
