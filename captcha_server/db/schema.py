@@ -1,0 +1,141 @@
+"""The tables. Times are Unix seconds. Pictures have tables of their own, so scans never read them."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+"""The newest migration. A database already there opens without importing Alembic."""
+
+
+class Corpus(StrEnum):
+    OWN = "own"
+    STARTER = "starter"
+
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(column_0_label)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _column(name: str, *arguments: Any, **options: Any) -> Column[Any]:
+    return Column(name, *arguments, nullable=False, **options)
+
+
+def _owner(table: str) -> ForeignKey:
+    return ForeignKey(f"{table}.id", ondelete="CASCADE")
+
+
+secrets = Table("secrets", metadata, _column("name", Text, primary_key=True), _column("value", Text))
+
+recipes = Table(
+    "recipes",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("name", Text),
+    _column("version", Integer),
+    _column("settings", JSON),
+    _column("created_at", Double),
+    UniqueConstraint("name", "version"),
+)
+
+# One row. Its version rises with every change to what can be served, which tells workers to reload.
+pool_state = Table(
+    "pool_state",
+    metadata,
+    _column("id", Integer, primary_key=True, autoincrement=False),
+    _column("version", BigInteger),
+    Column("recipe_id", ForeignKey("recipes.id")),
+    Column("generator_error", Text),
+)
+
+# Processes cache categories, sources and tiles by id, so SQLite must never hand out an id twice.
+categories = Table(
+    "categories",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("corpus", Text),
+    _column("key", Text),
+    _column("name", Text),
+    UniqueConstraint("corpus", "key"),
+    sqlite_autoincrement=True,
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("category_id", ForeignKey("categories.id"), index=True),
+    Column("decoy_id", ForeignKey("categories.id"), index=True),
+    _column("name", Text),
+    _column("file_digest", LargeBinary, unique=True),
+    _column("pixel_digest", LargeBinary, unique=True),
+    _column("thumbnail", LargeBinary),
+    _column("showings", BigInteger, server_default="0"),
+    _column("rejections", Integer, server_default="0"),
+    _column("rejected_at", Double, server_default="0"),
+    _column("leased_until", Double, server_default="0"),
+    sqlite_autoincrement=True,
+)
+
+source_pictures = Table(
+    "source_pictures",
+    metadata,
+    _column("source_id", _owner("sources"), primary_key=True),
+    _column("png", LargeBinary),
+)
+
+tiles = Table(
+    "tiles",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("source_id", _owner("sources"), index=True),
+    _column("recipe_id", ForeignKey("recipes.id")),
+    _column("created_at", Double),
+    _column("showings", BigInteger, server_default="0"),
+    _column("clarity", Double),
+    _column("colour_noise", Double),
+    _column("lean", Double),
+    sqlite_autoincrement=True,
+)
+
+tile_pictures = Table(
+    "tile_pictures",
+    metadata,
+    _column("tile_id", _owner("tiles"), primary_key=True),
+    _column("jpeg", LargeBinary),
+)
+
+sites = Table(
+    "sites",
+    metadata,
+    _column("sitekey", Text, primary_key=True),
+    _column("secret_digest", LargeBinary, unique=True),
+    _column("hostnames", JSON),
+    _column("allow_starter", Boolean),
+    _column("created_at", Double),
+)
+
+# Challenges that were answered and tokens that were verified, until they would have expired anyway.
+spent = Table(
+    "spent", metadata, _column("nonce", Text, primary_key=True), _column("expires_at", Double, index=True)
+)
