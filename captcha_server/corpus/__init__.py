@@ -1,0 +1,1 @@
+"""Sources: importing them, their categories and decoys, and the starter corpus."""

@@ -1,0 +1,65 @@
+"""Category names, and what each category holds."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, func, select
+
+from captcha_server.db.schema import Corpus, categories, sources
+from captcha_server.errors import CaptchaError
+
+MAX_NAME_LENGTH = 80
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def category_key(name: str) -> str:
+    """The same for names that differ only in case, spacing or Unicode form."""
+    return tidy_name(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def name_fault(name: str) -> str | None:
+    """Why visitors could not be shown this category name."""
+    if not 0 < len(tidy_name(name)) <= MAX_NAME_LENGTH:
+        return f"a category name needs 1 to {MAX_NAME_LENGTH} characters"
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in tidy_name(name)):
+        return "the category name has control characters or is not UTF-8"
+    return None
+
+
+def find_category(connection: Connection, corpus: Corpus, name: str) -> int | None:
+    matches = (categories.c.corpus == corpus) & (categories.c.key == category_key(name))
+    category: int | None = connection.scalar(select(categories.c.id).where(matches))
+    return category
+
+
+def ensure_category(connection: Connection, corpus: Corpus, name: str) -> int:
+    insert = categories.insert().values(corpus=corpus, key=category_key(name), name=tidy_name(name))
+    return find_category(connection, corpus, name) or int(
+        connection.execute(insert.returning(categories.c.id)).scalar_one()
+    )
+
+
+def own_category(connection: Connection, name: str) -> int:
+    category = None if name_fault(name) else find_category(connection, Corpus.OWN, name)
+    if category is None:
+        raise CaptchaError(f"The corpus has no category {name!r}. `corpus list` shows those it has.")
+    return category
+
+
+def count_sources(connection: Connection, corpus: Corpus) -> dict[str, int]:
+    query = (
+        select(categories.c.name, func.count())
+        .join(sources, sources.c.category_id == categories.c.id)
+        .where(categories.c.corpus == corpus)
+        .group_by(categories.c.id)
+        .order_by(categories.c.key)
+    )
+    return dict(connection.execute(query).all())
+
+
+def source_names(connection: Connection, category: str) -> Sequence[str]:
+    in_category = sources.c.category_id == own_category(connection, category)
+    return connection.scalars(select(sources.c.name).where(in_category).order_by(sources.c.name)).all()

@@ -1,0 +1,44 @@
+"""Keeping the stored decoys balanced as the corpus changes."""
+
+import time
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, exists, select
+
+from captcha_server.corpus.matching import FREE, match_decoys
+from captcha_server.db.schema import Corpus, categories, sources, tiles
+
+
+def assign_decoys(connection: Connection, corpus: Corpus) -> None:
+    """Choose anew for every source that is not yet bound to its decoy. Call it within `changing_pool`.
+
+    A source that visitors have seen is bound for life: a second decoy would single out its true category.
+    """
+    has_tile = exists().where(tiles.c.source_id == sources.c.id)
+    bound = (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile
+    rows = connection.execute(
+        select(
+            sources.c.id, sources.c.category_id, sources.c.decoy_id, sources.c.thumbnail, bound.label("bound")
+        )
+        .join(categories, categories.c.id == sources.c.category_id)
+        .where(categories.c.corpus == corpus)
+        .order_by(sources.c.pixel_digest)
+    ).all()
+    if not rows:
+        return
+    ids = sorted({row.category_id for row in rows} | {row.decoy_id for row in rows} - {None})
+    number = {category_id: index for index, category_id in enumerate(ids)}
+    matched = match_decoys(
+        np.array([number[row.category_id] for row in rows]),
+        np.array([number.get(row.decoy_id, FREE) if row.bound else FREE for row in rows]),
+        np.array([np.frombuffer(row.thumbnail, np.uint8) for row in rows], dtype=float),
+    )
+    decoys = [None if index == FREE else ids[index] for index in matched]
+    changes = [
+        {"source": row.id, "decoy": decoy}
+        for row, decoy in zip(rows, decoys, strict=True)
+        if decoy != row.decoy_id
+    ]
+    if changes:
+        update = sources.update().where(sources.c.id == bindparam("source"))
+        connection.execute(update.values(decoy_id=bindparam("decoy"), rejections=0), changes)

@@ -1,0 +1,44 @@
+"""Whether a corpus can fill a grid, and what it lacks."""
+
+from sqlalchemy import Connection, func, select
+
+from captcha_server.balance import MIN_PAIRS, askable
+from captcha_server.corpus.categories import count_sources
+from captcha_server.db.schema import Corpus, categories, sources
+
+_NAMED_AT_MOST = 8
+
+
+def usable_sources(connection: Connection, corpus: Corpus) -> int:
+    """How many sources could be in service at once."""
+    rows = connection.execute(
+        select(sources.c.category_id, sources.c.decoy_id, func.count())
+        .join(categories, categories.c.id == sources.c.category_id)
+        .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
+        .group_by(sources.c.category_id, sources.c.decoy_id)
+    )
+    return askable({(category, decoy): count for category, decoy, count in rows}).total()
+
+
+def shortage(connection: Connection) -> str | None:
+    """What the operator's corpus lacks, where some or all of it cannot serve."""
+    counts = count_sources(connection, Corpus.OWN)
+    usable = usable_sources(connection, Corpus.OWN)
+    waiting = sum(counts.values()) - usable
+    if not waiting:
+        return None
+    small = [f"{name} needs {MIN_PAIRS - n} more" for name, n in counts.items() if n < MIN_PAIRS]
+    lacks = small[:_NAMED_AT_MOST]
+    if len(small) > _NAMED_AT_MOST:
+        lacks.append(f"{len(small) - _NAMED_AT_MOST} other categories need more too")
+    if len(counts) == 1:
+        lacks.append("a second category is missing")
+    large = [n for n in counts.values() if n >= MIN_PAIRS]
+    if len(large) > 1 and sum(large) > usable:
+        lacks.append("pictures serve in pairs from two categories, so add new ones to other categories")
+    if usable:
+        return f"{waiting} of {usable + waiting} pictures cannot serve yet: {'; '.join(lacks)}."
+    return (
+        f"The corpus is too small for a grid, which takes two categories of {MIN_PAIRS} pictures: "
+        f"{'; '.join(lacks)}."
+    )
