@@ -1,0 +1,108 @@
+"""What the pool is owed. It is worked out from the tables each time, so a crash can lose no job."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from sqlalchemy import Connection, Engine, func, select
+
+from captcha_server.balance import Direction, askable
+from captcha_server.db import changing_pool
+from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.pool.leases import lease
+from captcha_server.pool.planning import Planner
+from captcha_server.pool.retirement import is_worn
+from captcha_server.settings import Settings
+
+MAX_REJECTIONS = 3
+REST_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Job:
+    source_id: int
+    direction: Direction
+    replaces: int | None = None
+    """The source whose worn tiles leave when this job's tile is admitted."""
+
+    @property
+    def source_ids(self) -> set[int]:
+        return {self.source_id, self.replaces or self.source_id}
+
+
+class Inventory:
+    """One corpus's sources by what they have of one recipe. Lists put the least exposed first."""
+
+    def __init__(self, connection: Connection, settings: Settings, corpus: Corpus, recipe_id: int) -> None:
+        now = time.time()
+        of_recipe = (tiles.c.source_id == sources.c.id) & (tiles.c.recipe_id == recipe_id)
+        tile_count = func.count(tiles.c.id)
+        rows = connection.execute(
+            select(
+                sources.c.id,
+                sources.c.category_id,
+                sources.c.decoy_id,
+                sources.c.leased_until > now,
+                (sources.c.rejections >= MAX_REJECTIONS) & (sources.c.rejected_at > now - REST_SECONDS),
+                tile_count,
+                tile_count.filter(is_worn(settings)),
+            )
+            .join(categories, categories.c.id == sources.c.category_id)
+            .outerjoin(tiles, of_recipe)
+            .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
+            .group_by(sources.c.id)
+            .order_by(tile_count, sources.c.rejections, sources.c.showings, sources.c.pixel_digest)
+        )
+        self._depth = settings.pool_depth
+        self.in_hand = 0
+        self.resting = 0
+        self._stocked: Counter[Direction] = Counter()
+        self._spare: dict[Direction, list[Job]] = defaultdict(list)
+        self._worn: list[tuple[Job, bool]] = []
+        self._tiled: list[Job] = []
+        for source_id, category, decoy, leased, resting, count, worn in rows:
+            job = Job(source_id, (category, decoy))
+            self.in_hand += leased
+            self.resting += resting
+            self._stocked[job.direction] += bool(count or leased)
+            if leased:
+                continue
+            if worn:
+                self._worn.append((job, resting))
+            elif not resting:
+                (self._tiled if count else self._spare[job.direction]).append(job)
+        self.serves = askable(self._stocked)
+
+    def owed(self, wanted: int | None) -> Iterator[Job]:
+        """Jobs, the most urgent first: up to the pool's depth, or towards `wanted` tiles at any depth."""
+        planner = Planner(self._stocked, Counter({way: len(jobs) for way, jobs in self._spare.items()}))
+        yield from self._from_spare(planner.open_questions(wanted or math.inf))
+        yield from self._renewals()
+        yield from self._from_spare(planner.deepen(math.inf if wanted else self._depth))
+        if wanted:
+            yield from (job for job in self._tiled if self.serves[job.direction])
+
+    def _from_spare(self, directions: Iterator[Direction]) -> Iterator[Job]:
+        return (self._spare[way].pop(0) for way in directions if self._spare[way])
+
+    def _renewals(self) -> Iterator[Job]:
+        """A worn source hands its place to a spare one, which spreads exposure, or else gets new noise."""
+        for job, resting in self._worn:
+            if spare := self._spare[job.direction]:
+                yield replace(spare.pop(0), replaces=job.source_id)
+            elif not resting:
+                yield replace(job, replaces=job.source_id)
+
+
+def claim_jobs(
+    engine: Engine, settings: Settings, corpus: Corpus, recipe_id: int, batch_size: int, wanted: int | None
+) -> list[Job]:
+    """Lease the next batch, so that no other generator makes the same tiles."""
+    with changing_pool(engine) as connection:
+        owed = Inventory(connection, settings, corpus, recipe_id).owed(wanted)
+        jobs = list(islice(owed, min(batch_size, wanted or batch_size)))
+        lease(connection, {source_id for job in jobs for source_id in job.source_ids})
+    return jobs

@@ -1,0 +1,45 @@
+"""Short claims on sources. A live generator renews its own, and a dead one's lapse."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import OperationalError
+
+from captcha_server.db.schema import sources
+
+LEASE_SECONDS = 15
+
+log = logging.getLogger(__name__)
+
+
+def lease(connection: Connection, source_ids: Collection[int], seconds: float = LEASE_SECONDS) -> None:
+    update = sources.update().where(sources.c.id.in_(source_ids))
+    connection.execute(update.values(leased_until=time.time() + seconds))
+
+
+@contextmanager
+def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
+    """Renew the sources' leases while the block runs, and end them after."""
+    finished = threading.Event()
+
+    def renew() -> None:
+        while not finished.wait(LEASE_SECONDS / 3):
+            try:
+                with engine.begin() as connection:
+                    lease(connection, source_ids)
+            except OperationalError as error:
+                log.warning("Could not renew a lease: %s", error.orig)
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        renewer.join()
+        with engine.begin() as connection:
+            lease(connection, source_ids, 0)

@@ -1,0 +1,83 @@
+"""The order in which to make tiles, so that each one enters service as soon as it can."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from captcha_server.balance import MIN_PAIRS, Direction, askable, depths
+
+
+class Planner:
+    """Plans tiles by direction, from the sources that have a tile and those that could have one."""
+
+    def __init__(self, stocked: Counter[Direction], spare: Counter[Direction]) -> None:
+        self._stocked = stocked.copy()
+        self._capacity = askable(stocked + spare)
+        self._partners: dict[int, list[int]] = defaultdict(list)
+        for category, decoy in sorted(self._capacity):
+            self._partners[category].append(decoy)
+        self._survey()
+
+    def open_questions(self, budget: float) -> Iterator[Direction]:
+        """Tiles that open further questions, the cheapest first, while the budget can finish one."""
+        while opening := self._cheapest_opening():
+            budget -= opening.total()
+            if budget < 0 and self._serving:
+                return
+            yield from self._take(opening)
+
+    def deepen(self, depth: float) -> Iterator[Direction]:
+        """Pairs for the shallowest open question, until each has `depth` of them."""
+        while choices := [
+            (self._cost((a, b), self._serving[a, b] + 1), self._depth[a], self._depth[b], a, b)
+            for (a, b), capacity in self._capacity.items()
+            if 0 < self._depth[a] < depth and self._depth[b] and self._serving[a, b] < capacity
+        ]:
+            *_, a, b = min(choices)
+            pairs = self._serving[a, b] + 1
+            yield from self._take(Counter({(a, b): pairs, (b, a): pairs}) - self._stocked)
+
+    def _survey(self) -> None:
+        self._serving = askable(self._stocked)
+        self._depth = depths(self._serving)
+
+    def _take(self, tiles: Counter[Direction]) -> Iterator[Direction]:
+        self._stocked += tiles
+        self._survey()
+        return tiles.elements()
+
+    def _cost(self, direction: Direction, pairs: int) -> int:
+        """The tiles still missing for this many pairs between two categories."""
+        return sum(max(0, pairs - self._stocked[way]) for way in (direction, direction[::-1]))
+
+    def _cheapest_opening(self) -> Counter[Direction] | None:
+        best = None
+        for category in self._partners:
+            if not self._depth[category]:
+                best = self._opening(category, best.total() if best else float("inf")) or best
+        return best
+
+    def _opening(self, question: int, to_beat: float) -> Counter[Direction] | None:
+        """The tiles that open a question, and every closed question that its pairs draw in."""
+        pairs: Counter[Direction] = Counter()
+        opening = {question: 0}
+        cost = 0
+        while short := [category for category, depth in opening.items() if depth < MIN_PAIRS]:
+            a = short[0]
+            price, *_, b = min(
+                (
+                    self._cost((a, b), pairs[a, b] + 1) - self._cost((a, b), pairs[a, b]),
+                    not (self._depth[b] or b in opening),
+                    pairs[a, b] - self._capacity[a, b],
+                    b,
+                )
+                for b in self._partners[a]
+                if pairs[a, b] < self._capacity[a, b]
+            )
+            cost += price
+            if cost >= to_beat:
+                return None
+            pairs.update([(a, b), (b, a)])
+            opening[a] += 1
+            if not self._depth[b]:
+                opening[b] = opening.get(b, 0) + 1
+        return pairs - self._stocked

@@ -1,0 +1,34 @@
+"""When tiles leave the pool. None leaves before its replacement is in service."""
+
+import time
+
+from sqlalchemy import ColumnElement, Connection, Engine, select
+
+from captcha_server.db import changing_pool
+from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.db.service import in_service
+from captcha_server.settings import Settings
+
+
+def is_worn(settings: Settings) -> ColumnElement[bool]:
+    oldest = time.time() - settings.tile_days * 24 * 3600
+    return (tiles.c.showings >= settings.tile_showings) | (tiles.c.created_at < oldest)
+
+
+def retire_worn(connection: Connection, settings: Settings, source_id: int, recipe_id: int) -> None:
+    of_source = (tiles.c.source_id == source_id) & (tiles.c.recipe_id == recipe_id)
+    connection.execute(tiles.delete().where(of_source, is_worn(settings)))
+
+
+def retire_superseded(engine: Engine, corpus: Corpus, recipe_id: int) -> None:
+    """Drop other recipes' tiles, provided that this recipe's can form a challenge."""
+    in_corpus = select(sources.c.id).join(categories, categories.c.id == sources.c.category_id)
+    superseded = (tiles.c.recipe_id != recipe_id) & tiles.c.source_id.in_(
+        in_corpus.where(categories.c.corpus == corpus)
+    )
+    with engine.connect() as connection:
+        if not connection.execute(select(tiles.c.id).where(superseded).limit(1)).first():
+            return
+    with changing_pool(engine) as connection:
+        if in_service(connection, corpus).get(recipe_id):
+            connection.execute(tiles.delete().where(superseded))
