@@ -1,0 +1,1 @@
+"""Assembling challenges, grading answers and verifying tokens, for sites."""

@@ -1,0 +1,52 @@
+"""Drawing decoy grids from the sources in service."""
+
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sqlalchemy import Connection, select
+
+from captcha_server.balance import GRID_SIZE
+from captcha_server.db.schema import Corpus, categories
+from captcha_server.db.service import ServedSource, serving
+
+_UNPREDICTABLE = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class Grid:
+    category: str
+    source_ids: list[int]
+    tile_ids: list[int]
+    answer: list[int]
+    """The places of the tiles that show the category."""
+
+
+class Deck:
+    """Every question of one corpus, with its true sources and its decoy ones."""
+
+    def __init__(self, served: Sequence[ServedSource], names: Mapping[int, str]) -> None:
+        self._served, self._names = served, names
+        self._questions: dict[int, list[ServedSource]] = defaultdict(list)
+        for source in served:
+            self._questions[source.category].append(source)
+            self._questions[source.decoy].append(source)
+
+    @classmethod
+    def load(cls, connection: Connection, corpus: Corpus) -> Self:
+        names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+        return cls(serving(connection, corpus)[1], names)
+
+    def __bool__(self) -> bool:
+        return bool(self._served)
+
+    def draw(self, rng: random.Random = _UNPREDICTABLE) -> Grid:
+        # Asking a random source's category asks each question in proportion to its pool.
+        question = rng.choice(self._served).category
+        while True:
+            drawn = rng.sample(self._questions[question], GRID_SIZE)
+            if answer := [place for place, source in enumerate(drawn) if source.category == question]:
+                tile_ids = [rng.choice(source.tile_ids) for source in drawn]
+                return Grid(self._names[question], [source.id for source in drawn], tile_ids, answer)

@@ -1,0 +1,27 @@
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a request is refused. The second group are siteverify's error codes, as hCaptcha spells them."""
+
+    BAD_REQUEST = "bad-request"
+    INVALID_SITEKEY = "invalid-sitekey"
+    HOSTNAME_NOT_ALLOWED = "hostname-not-allowed"
+    POOL_EMPTY = "pool-empty"
+    INVALID_CHALLENGE = "invalid-challenge"
+    EXPIRED_CHALLENGE = "expired-challenge"
+    ALREADY_ANSWERED = "already-answered"
+
+    MISSING_SECRET = "missing-input-secret"
+    INVALID_SECRET = "invalid-input-secret"
+    MISSING_TOKEN = "missing-input-response"
+    INVALID_TOKEN = "invalid-input-response"
+    EXPIRED_TOKEN = "expired-input-response"
+    ALREADY_VERIFIED = "already-seen-response"
+    SITEKEY_MISMATCH = "sitekey-secret-mismatch"
+
+
+class RefusedError(Exception):
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason

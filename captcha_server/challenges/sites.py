@@ -1,0 +1,127 @@
+"""Sites, their keys, and the hostnames that may show their widget."""
+
+import hashlib
+import ipaddress
+import re
+import secrets
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import idna
+from sqlalchemy import Connection, Engine, bindparam, select
+from sqlalchemy.exc import IntegrityError
+
+from captcha_server.db.schema import sites
+from captcha_server.db.secrets import install_secret
+from captcha_server.errors import CaptchaError
+
+DEMO_SITEKEY = "demo"
+
+_SITEKEY = re.compile(r"[a-z0-9-]{1,36}")
+_SITES = select(sites.c.sitekey, sites.c.hostnames, sites.c.allow_starter)
+_BY_SITEKEY = _SITES.where(sites.c.sitekey == bindparam("sitekey"))
+_BY_SECRET = _SITES.where(sites.c.secret_digest == bindparam("digest"))
+
+
+@dataclass(frozen=True)
+class Site:
+    sitekey: str
+    hostnames: Sequence[str]
+    allow_starter: bool
+
+    def allows(self, hostname: str) -> bool:
+        """A hostname covers its subdomains. The demo lives wherever the server is reached."""
+        return self.sitekey == DEMO_SITEKEY or any(_within(hostname, own) for own in self.hostnames)
+
+    @property
+    def gets_starter(self) -> bool:
+        """Anyone can claim any of a site's hostnames, so one real hostname makes the whole site real."""
+        return self.allow_starter or all(map(_is_local, self.hostnames))
+
+
+def parse_hostname(text: str) -> str:
+    """The hostname as browsers report it, from a name, an address or a pasted URL. Raises ValueError."""
+    text = text.strip()
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(text))
+    host = (urlsplit(text if "://" in text else f"//{text}").hostname or "").removesuffix(".")
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(host))
+    # Browsers accept underscores, which IDNA does not.
+    if re.fullmatch(r"(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*", host):
+        return host
+    return idna.encode(host, uts46=True).decode()
+
+
+def add_site(engine: Engine, hostnames: Sequence[str], allow_starter: bool = False) -> tuple[Site, str]:
+    """The new site and its secret, which is stored only as a hash."""
+    site = Site(str(uuid.uuid4()), list(dict.fromkeys(map(_checked_hostname, hostnames))), allow_starter)
+    secret = f"0x{secrets.token_hex(20)}"
+    _insert(engine, site, secret)
+    return site, secret
+
+
+def ensure_demo_site(engine: Engine) -> str:
+    """The demo's secret."""
+    secret = install_secret(engine, "demo")
+    with suppress(IntegrityError):
+        _insert(engine, Site(DEMO_SITEKEY, [], allow_starter=True), secret)
+    return secret
+
+
+def list_sites(engine: Engine) -> list[Site]:
+    with engine.connect() as connection:
+        rows = connection.execute(_SITES.where(sites.c.sitekey != DEMO_SITEKEY).order_by(sites.c.created_at))
+        return [Site(*row) for row in rows]
+
+
+def remove_site(engine: Engine, sitekey: str) -> None:
+    if sitekey not in {site.sitekey for site in list_sites(engine)}:
+        raise CaptchaError(f"No site has the sitekey {sitekey!r}. `site list` shows those there are.")
+    with engine.begin() as connection:
+        connection.execute(sites.delete().where(sites.c.sitekey == sitekey))
+
+
+def site_by_sitekey(connection: Connection, sitekey: str) -> Site | None:
+    row = _SITEKEY.fullmatch(sitekey) and connection.execute(_BY_SITEKEY, {"sitekey": sitekey}).first()
+    return Site(*row) if row else None
+
+
+def site_by_secret(connection: Connection, secret: str) -> Site | None:
+    row = connection.execute(_BY_SECRET, {"digest": _digest(secret)}).first()
+    return Site(*row) if row else None
+
+
+def _insert(engine: Engine, site: Site, secret: str) -> None:
+    with engine.begin() as connection:
+        connection.execute(
+            sites.insert(), vars(site) | {"secret_digest": _digest(secret), "created_at": time.time()}
+        )
+
+
+def _digest(secret: str) -> bytes:
+    """Secrets are long and random, so a quick hash is enough."""
+    return hashlib.sha256(secret.encode()).digest()
+
+
+def _checked_hostname(text: str) -> str:
+    try:
+        return parse_hostname(text)
+    except ValueError as error:
+        hint = " A hostname covers its subdomains, so leave out the wildcard." if "*" in text else ""
+        raise CaptchaError(f"{text!r} is not a hostname such as example.com.{hint}") from error
+
+
+def _within(hostname: str, domain: str) -> bool:
+    return hostname == domain or hostname.endswith(f".{domain}")
+
+
+def _is_local(hostname: str) -> bool:
+    try:
+        return ipaddress.ip_address(hostname).is_loopback
+    except ValueError:
+        return _within(hostname, "localhost") or _within(hostname, "test")
