@@ -14,7 +14,9 @@ def contrast(images: Tensor) -> Tensor:
 def clarity(clean: Images, tiles: Images) -> Tensor:
     """The source's contrast over the noise's, in dB. A blank source has 0."""
     floor = 1e-5
-    return 20 * (contrast(clean).clamp_min(floor) / contrast(tiles - clean).clamp_min(floor)).log10().flatten()
+    return (
+        20 * (contrast(clean).clamp_min(floor) / contrast(tiles - clean).clamp_min(floor)).log10().flatten()
+    )
 
 
 def colour_noise(clean: Images, tiles: Images) -> Tensor:

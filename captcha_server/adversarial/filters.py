@@ -8,13 +8,13 @@ from captcha_server.adversarial.tensors import Images
 
 def luma(images: Images) -> Tensor:
     """BT.601."""
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 def chroma(images: Images) -> Tensor:
     """BT.601 Cb and Cr, centred on zero."""
-    red, _, blue = (images - luma(images)).split(1, dim=1)
+    red, _, blue = (images - luma(images)).chunk(3, dim=1)
     return torch.cat([blue / 1.772, red / 1.402], dim=1)
 
 

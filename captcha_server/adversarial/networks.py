@@ -14,7 +14,9 @@ from captcha_server.recipes.schema import split_model
 
 
 class Network:
-    def __init__(self, backbone: Backbone, side: int, device: torch.device, branch_gradient: float = 1) -> None:
+    def __init__(
+        self, backbone: Backbone, side: int, device: torch.device, branch_gradient: float = 1
+    ) -> None:
         self.side = side
         self.backbone = tune(backbone, side, device)
         if branch_gradient < 1:

@@ -30,5 +30,7 @@ def vary(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
     try:
         return msgspec.convert(fields, Recipe, strict=False)
     except msgspec.ValidationError as error:
-        message = re.sub(r"(.*) - at `\$\.(?:attack\.)?(\w+).*", r"The setting \2 is not valid. \1", str(error))
+        message = re.sub(
+            r"(.*) - at `\$\.(?:attack\.)?(\w+).*", r"The setting \2 is not valid. \1", str(error)
+        )
         raise CaptchaError(f"{message}.") from error

@@ -1,0 +1,24 @@
+"""Thin commands. Each imports what it needs when it runs, so that the others start quickly."""
+
+import logging
+
+import click
+
+from captcha_server.cli.corpus import corpus
+from captcha_server.cli.failures import OneLineFailures
+from captcha_server.cli.pool import export, generate
+from captcha_server.cli.recipe import recipe
+from captcha_server.cli.serve import generator_service, serve, web_service
+from captcha_server.cli.site import site
+
+
+@click.group(
+    cls=OneLineFailures,
+    commands=[serve, corpus, generate, site, export, recipe, web_service, generator_service],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="captcha-server")
+def main() -> None:
+    """A self-hosted image CAPTCHA. CAPTCHA_DATA_DIR says where its state is kept."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("captcha_server").setLevel(logging.INFO)

@@ -1,0 +1,78 @@
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from captcha_server.cli.shared import echo_json, json_option, open_install
+from captcha_server.errors import CaptchaError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+
+@click.group()
+def corpus() -> None:
+    """Import, list and remove your pictures."""
+
+
+@corpus.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--category", help="Put every picture in this category, whatever its folder.")
+def add(path: Path, category: str | None) -> None:
+    """Import a folder, zip or tar of CATEGORY/pictures."""
+    from tqdm import tqdm
+
+    from captcha_server.corpus.importing import import_corpus
+
+    engine, _ = open_install()
+    report = import_corpus(engine, path, category, partial(tqdm, unit=" files", leave=False, disable=None))
+    for name, reason in report.skipped:
+        click.echo(f"Skipped {name}: {reason}", err=True)
+    if not report.added and not report.already_present:
+        raise CaptchaError(f"{path} has no picture that could be imported.")
+    click.echo(
+        f"Added {report.added}, already present {report.already_present}, skipped {len(report.skipped)}."
+    )
+    _echo_shortage(engine)
+
+
+@corpus.command("list")
+@click.argument("category", required=False)
+@json_option
+def list_corpus(category: str | None, as_json: bool) -> None:
+    """Count each category's pictures, or name those of one CATEGORY."""
+    from captcha_server.corpus.categories import count_sources, source_names
+    from captcha_server.db.schema import Corpus
+
+    engine, _ = open_install()
+    with engine.connect() as connection:
+        listing = source_names(connection, category) if category else count_sources(connection, Corpus.OWN)
+    if as_json:
+        echo_json(listing)
+    elif isinstance(listing, dict):
+        lines = [f"{count:>7}  {name}" for name, count in listing.items()]
+        click.echo("\n".join(lines) or "No pictures yet. `corpus add PATH` imports some.")
+        _echo_shortage(engine)
+    else:
+        click.echo("\n".join(listing))
+
+
+@corpus.command()
+@click.argument("category")
+@click.argument("pictures", nargs=-1)
+def remove(category: str, pictures: tuple[str, ...]) -> None:
+    """Remove a CATEGORY, or only the named PICTURES of it, with their tiles."""
+    from captcha_server.corpus.removal import remove_sources
+
+    engine, _ = open_install()
+    click.echo(f"Removed {remove_sources(engine, category, pictures)}.")
+    _echo_shortage(engine)
+
+
+def _echo_shortage(engine: "Engine") -> None:
+    from captcha_server.corpus.readiness import shortage
+
+    with engine.connect() as connection:
+        if lack := shortage(connection):
+            click.echo(lack)

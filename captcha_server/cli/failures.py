@@ -1,0 +1,27 @@
+import errno
+from typing import Any
+
+import click
+
+from captcha_server.errors import CaptchaError
+
+
+class OneLineFailures(click.Group):
+    """Reports what an operator can mend as one line. Anything else is a bug, and keeps its traceback."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (CaptchaError, OSError) as error:
+            if getattr(error, "errno", None) == errno.EPIPE:
+                raise  # Click ends quietly when the reader of a pipe has left.
+            raise click.ClickException(str(error)) from error
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from sqlalchemy.exc import DBAPIError
+
+            if not isinstance(error, DBAPIError):
+                raise
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise click.ClickException(f"The database failed: {cause}") from error

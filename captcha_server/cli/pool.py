@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import click
+
+from captcha_server.cli.shared import open_install
+
+
+@click.command()
+@click.option("--count", required=True, type=click.IntRange(min=1), help="How many tiles to admit.")
+def generate(count: int) -> None:
+    """Make tiles by the active recipe, then exit."""
+    from tqdm import tqdm
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    from captcha_server.pool.generator import Generator
+    from captcha_server.pool.status import describe_pool
+
+    engine, settings = open_install()
+    generator = Generator(engine, settings)
+    batches = generator.generate(count)
+    with tqdm(total=count, unit="tile") as progress, logging_redirect_tqdm():
+        for admitted in batches:
+            progress.update(admitted)
+    rejected = (
+        f" Rejected {generator.rejected.total()} ({generator.rejections()})." if generator.rejected else ""
+    )
+    click.echo(f"Admitted {count} tiles.{rejected}")
+    click.echo(describe_pool(engine, generator.choose_corpus()))
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--challenges", default=100, type=click.IntRange(1, 10**6), help="How many to assemble.")
+def export(folder: Path, challenges: int) -> None:
+    """Write challenges, their tiles and their answers to DIR, without spending the pool."""
+    from captcha_server.challenges.export import export_challenges
+
+    tiles = export_challenges(open_install()[0], folder, challenges)
+    click.echo(f"Wrote {challenges} challenges and {tiles} tiles to {folder}. Keep them private.")

@@ -1,0 +1,76 @@
+from typing import Any
+
+import click
+import msgspec
+
+from captcha_server.cli.shared import echo_json, json_option, open_install
+from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, settings_of, vary
+
+
+@click.group()
+def recipe() -> None:
+    """Choose the attack and the settings that tiles are made with."""
+
+
+@recipe.command("list")
+@json_option
+def list_recipes(as_json: bool) -> None:
+    """Show the saved recipes. A star marks the active one, and --json gives every setting."""
+    from captcha_server.pool import recipe_book
+
+    engine, _ = open_install()
+    active = recipe_book.active_recipe(engine)
+    rows = [
+        {"recipe": str(saved), "active": saved == active, **msgspec.to_builtins(saved.recipe)}
+        for saved in recipe_book.list_recipes(engine)
+    ]
+    if as_json:
+        echo_json(rows)
+        return
+    for row in rows:
+        click.echo(
+            f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<6} "
+            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:g}"
+        )
+
+
+def _setting_options() -> list[click.Parameter]:
+    """A flag for each setting of any attack. The recipe's schema checks the values."""
+    schemas = {name: schema for attack in PRESETS for name, schema in settings_of(attack).items()}
+    return [
+        click.Option(
+            [f"--{name.replace('_', '-')}"],
+            metavar="|".join(schema.get("enum", [])) or schema["type"].replace("array", "A,B,...").upper(),
+            type=(lambda text: text.split(",")) if schema.get("type") == "array" else str,
+            help=f"{schema['description']}.",
+        )
+        for name, schema in schemas.items()
+    ]
+
+
+@recipe.command(params=_setting_options())
+@click.argument("name")
+@click.option("--attack", type=click.Choice(list(PRESETS), case_sensitive=False), default=DEFAULT_ATTACK)
+@click.option("--activate", is_flag=True, help="Also make it the active recipe.")
+def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
+    """Save an attack's preset, with your changes, as the next version of NAME."""
+    from captcha_server.pool.recipe_book import activate_recipe, save_recipe
+
+    varied = vary(PRESETS[attack], {key: value for key, value in settings.items() if value is not None})
+    engine, _ = open_install()
+    saved = save_recipe(engine, name, varied)
+    if activate:
+        activate_recipe(engine, saved)
+    click.echo(f"Saved {'and activated ' * activate}{saved}.")
+
+
+@recipe.command()
+@click.argument("name")
+def activate(name: str) -> None:
+    """Make new tiles by NAME, or by NAME:VERSION."""
+    from captcha_server.pool.recipe_book import activate_recipe, find_recipe
+
+    engine, _ = open_install()
+    saved = find_recipe(engine, name)
+    activate_recipe(engine, saved)
+    click.echo(f"Activated {saved}. The present tiles serve until it has made enough of its own.")

@@ -1,0 +1,49 @@
+import click
+
+from captcha_server.cli.shared import open_install
+from captcha_server.settings import read_settings
+from captcha_server.supervisor import Service, listen, stop_with_supervisor, supervise
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@click.option("--workers", default=2, type=click.IntRange(1, 256), help="Web worker processes.")
+@click.option("--no-generator", is_flag=True, help="Serve the pool as it is, and make no tiles.")
+def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
+    """Run the web server and the background generator."""
+    from captcha_server.corpus.readiness import shortage
+
+    engine, settings = open_install()
+    with engine.connect() as connection:
+        lack = shortage(connection)
+    engine.dispose()
+    with listen(host, port) as listener:
+        fd = listener.fileno()
+        services = [Service("web server", ["web-service", str(fd), str(workers)], [fd])]
+        if not no_generator:
+            services.append(Service("generator", ["generator-service"]))
+        shown = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
+        click.echo(f"Demo: http://{shown}:{listener.getsockname()[1]}/demo")
+        click.echo(f"Data: {settings.data_dir}")
+        if lack:
+            click.echo(lack)
+        supervise(services)
+
+
+@click.command("web-service", hidden=True)
+@click.argument("listener_fd", type=int)
+@click.argument("workers", type=int)
+def web_service(listener_fd: int, workers: int) -> None:
+    stop_with_supervisor()
+    from captcha_server.web.server import Gunicorn
+
+    Gunicorn(read_settings(), listener_fd, workers).run()
+
+
+@click.command("generator-service", hidden=True)
+def generator_service() -> None:
+    stop_with_supervisor()
+    from captcha_server.pool.schedule import run_generator
+
+    run_generator(read_settings())

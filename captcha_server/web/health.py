@@ -1,0 +1,27 @@
+from flask import Blueprint, Response, jsonify
+from sqlalchemy import Engine, func, select
+
+from captcha_server.balance import MIN_PAIRS
+from captcha_server.challenges.gate import Gate
+from captcha_server.db.schema import pool_state, tiles
+
+
+def create_blueprint(gate: Gate, engine: Engine) -> Blueprint:
+    blueprint = Blueprint("health", __name__)
+
+    @blueprint.get("/healthz")
+    def alive() -> Response:
+        return jsonify(alive=True)
+
+    @blueprint.get("/readyz")
+    def ready() -> Response | tuple[Response, int, dict[str, str]]:
+        if gate.is_ready():
+            return jsonify(ready=True)
+        with engine.connect() as connection:
+            made = connection.scalar(select(func.count()).select_from(tiles))
+            # Only whether there is an error: its text can hold paths, and this page is public.
+            failing = connection.scalar(select(pool_state.c.generator_error)) is not None
+        progress = jsonify(ready=False, tiles=made, needed=2 * MIN_PAIRS, generator_failing=failing)
+        return progress, 503, {"Retry-After": "5"}
+
+    return blueprint
