@@ -79,6 +79,9 @@ class Inventory:
     def owed(self, wanted: int | None) -> Iterator[Job]:
         """Jobs, the most urgent first: up to the pool's depth, or towards `wanted` tiles at any depth."""
         planner = Planner(self._stocked, Counter({way: len(jobs) for way, jobs in self._spare.items()}))
+        if not self.serves:  # Visitors are waiting, so no other tile may share these batches.
+            yield from self._from_spare(planner.open_questions(budget=0))
+            return
         yield from self._from_spare(planner.open_questions(wanted or math.inf))
         yield from self._renewals()
         yield from self._from_spare(planner.deepen(math.inf if wanted else self._depth))

@@ -18,7 +18,10 @@ class Planner:
         self._survey()
 
     def open_questions(self, budget: float) -> Iterator[Direction]:
-        """Tiles that open further questions, the cheapest first, while the budget can finish one."""
+        """Tiles that open further questions, the cheapest first, while the budget can finish one.
+
+        With no question open, the first is planned whatever the budget.
+        """
         while opening := self._cheapest_opening():
             budget -= opening.total()
             if budget < 0 and self._serving:

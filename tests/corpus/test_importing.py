@@ -1,0 +1,147 @@
+import io
+import json
+import os
+import shutil
+import tarfile
+import unicodedata
+import zipfile
+
+import pytest
+
+from captcha_server.corpus.entries import MAX_FILE_BYTES
+from tests.support.pictures import corpus_files, encoded, picture, write_files
+
+COUNTS = {"dog": 2, "crème brûlée": 1, "猫": 1}
+FILES = corpus_files(COUNTS)
+JUNK = dict.fromkeys([".DS_Store", "dog/Thumbs.db", "dog/._0.png", "__MACOSX/dog/._0.png"], b"junk")
+
+
+def pack(tmp_path, kind, files):
+    folder = write_files(tmp_path / "My Pictures", files)
+    return folder if kind == "folder" else shutil.make_archive(str(tmp_path / "packed"), kind, folder)
+
+
+def listed(cli):
+    return json.loads(cli("corpus", "list", "--json").stdout)
+
+
+@pytest.mark.parametrize("kind", ["folder", "zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize("top", ["", "export/", "a/b c/"])
+def test_every_packaging_gives_the_same_corpus(cli, tmp_path, kind, top):
+    files = {top + name: data for name, data in (FILES | JUNK).items()} | JUNK
+    assert cli("corpus", "add", pack(tmp_path, kind, files)).stderr == ""
+    assert listed(cli) == COUNTS
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["dog/a.PNG", "Dog/b.Jpeg", " DOG /no extension"], {"dog": 3}),
+        (["café/a.png", unicodedata.normalize("NFD", "CAFÉ/b.png")], {"café": 2}),
+        (["dog/a.png", "dog/2024/puppies/b.png", "cat/indoor/c.png"], {"dog": 2, "cat": 1}),
+        (["set/train/dog/a.png", "set/train/cat/b.png", "set/val/dog/c.png"], {"dog": 2, "cat": 1}),
+        (["train/a.png", "train/b.png", "bus/c.png"], {"train": 2, "bus": 1}),
+        (["top/cover.png", "top/dog/a.png", "top/cat/b.png"], {"dog": 1, "cat": 1}),
+        (["top\\dog\\a.png", "top\\cat\\b.png"], {"dog": 1, "cat": 1}),
+    ],
+)
+def test_the_category_is_the_folder_that_people_mean(cli, tmp_path, each_database, names, expected):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for seed, name in enumerate(names):
+            archive.writestr(name, encoded(picture(seed)))
+    cli("corpus", "add", tmp_path / "a.zip")
+    assert listed(cli) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_zip_names_without_the_unicode_flag(cli, tmp_path, encoding):
+    name = "café".encode(encoding)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("Q" * len(name) + "/a.png", encoded(picture(0)))
+    (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace(b"Q" * len(name), name))
+    cli("corpus", "add", tmp_path / "a.zip")
+    assert listed(cli) == {"café": 1}
+
+
+def test_importing_twice_adds_nothing_and_a_second_label_is_refused(cli, tmp_path, each_database):
+    cli("corpus", "add", pack(tmp_path, "folder", FILES))
+    assert "Added 0, already present 4" in cli("corpus", "add", pack(tmp_path, "zip", FILES)).stdout
+    again = {"Dog/copy.bmp": encoded(picture([0, *b"dog"]), "BMP"), "wolf/a.png": FILES["dog/1.png"]}
+    result = cli("corpus", "add", write_files(tmp_path / "again", again))
+    assert "wolf/a.png: already in the category dog" in result.stderr
+    assert listed(cli) == COUNTS
+
+
+def test_bad_archive_entries_are_named_and_the_rest_imported(cli, tmp_path):
+    stray = encoded(picture(99))
+    bad = {"../up.png": stray, "/abs/x.png": stray, "dog/../../x.png": stray, "dog/cut.png": stray[:500]}
+    bad |= {"dog/huge.png": bytes(MAX_FILE_BYTES + 1), "notes.txt": b"hello", "a\x1b[2J/x.png": stray}
+    with tarfile.open(tmp_path / "a.tgz", "w:gz", compresslevel=1) as archive:
+        link = tarfile.TarInfo("dog/link.png")
+        link.type, link.linkname = tarfile.SYMTYPE, "../../elsewhere.png"
+        archive.addfile(link)
+        for name, data in (bad | FILES).items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    result = cli("corpus", "add", tmp_path / "a.tgz")
+    for name in [*bad, "dog/link.png"]:
+        assert f"Skipped {ascii(name)[1:-1]}: " in result.stderr
+    assert listed(cli) == COUNTS
+
+
+def test_links_out_of_a_folder_and_pipes_are_skipped(cli, tmp_path):
+    folder = pack(tmp_path, "folder", FILES)
+    outside = write_files(tmp_path / "outside", {"x.png": encoded(picture(99))})
+    (folder / "dog/link.png").symlink_to(outside / "x.png")
+    (folder / "linked").symlink_to(outside)
+    (folder / "dog/loop.png").symlink_to(folder / "dog/loop.png")
+    os.mkfifo(folder / "dog/pipe.png")
+    assert cli("corpus", "add", folder).stderr.count("Skipped") == 4
+    assert listed(cli) == COUNTS
+
+
+def test_a_truncated_tar_gives_up_what_it_has(cli, tmp_path):
+    pack(tmp_path, "gztar", corpus_files({"dog": 10, "cat": 10}))
+    archive = tmp_path / "packed.tar.gz"
+    archive.write_bytes(archive.read_bytes()[: archive.stat().st_size * 3 // 4])
+    assert "the rest of the archive: damaged" in cli("corpus", "add", archive).stderr
+    assert 10 < sum(listed(cli).values()) < 20
+
+
+def test_loose_pictures_need_a_category(cli, tmp_path):
+    folder = pack(tmp_path, "folder", FILES) / "dog"
+    assert "--category" in cli("corpus", "add", folder, fails=True).stderr
+    cli("corpus", "add", folder, "--category", "hound")
+    assert listed(cli) == {"hound": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("absent", "no folder or archive"), ("a.zip", "not a folder"), ("empty", "no picture")],
+)
+def test_a_path_with_nothing_to_import_fails_in_one_line(cli, tmp_path, name, cause):
+    (tmp_path / "a.zip").write_text("not a zip")
+    (tmp_path / "empty").mkdir()
+    [line] = cli("corpus", "add", tmp_path / name, fails=True).stderr.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("counts", "lack"),
+    [({"dog": 9}, "a second category is missing"), ({"dog": 9, "cat": 4}, "cat needs 2 more")],
+)
+def test_a_small_corpus_says_what_is_missing(cli, tmp_path, counts, lack):
+    assert lack in cli("corpus", "add", pack(tmp_path, "folder", corpus_files(counts))).stdout
+    [line] = cli("generate", "--count", 12, fails=True).stderr.splitlines()
+    assert lack in line
+
+
+def test_removing_pictures_and_categories(cli, tmp_path, each_database):
+    cli("corpus", "add", pack(tmp_path, "folder", FILES))
+    assert "no picture '7.png'" in cli("corpus", "remove", "dog", "0.png", "7.png", fails=True).stderr
+    cli("corpus", "remove", "DOG", "0.png")
+    assert cli("corpus", "list", "dog").stdout == "1.png\n"
+    cli("corpus", "remove", "猫")
+    assert listed(cli) == {"dog": 1, "crème brûlée": 1}
+    assert "no category" in cli("corpus", "remove", "猫", fails=True).stderr

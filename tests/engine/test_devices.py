@@ -1,0 +1,67 @@
+"""These need only the engine and no download: `pytest --noconftest tests/engine/test_devices.py`."""
+
+import pytest
+import timm
+import torch
+from timm.models._hub import save_for_hf
+from torch.nn.functional import cosine_similarity, interpolate
+
+from captcha_server.adversarial.crafting import Crafter
+from captcha_server.adversarial.devices import choose_device
+from captcha_server.adversarial.distances import clarity
+from captcha_server.adversarial.networks import Network
+from captcha_server.errors import CaptchaError
+from captcha_server.recipes import PRESETS, vary
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param(
+        "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("models")
+    for name in ("test_vit", "test_convnext", "test_resnet"):
+        save_for_hf(timm.create_model(name), folder / name, safe_serialization=True)
+    return folder
+
+
+@pytest.fixture
+def images():
+    torch.manual_seed(0)
+    return interpolate(torch.rand(4, 3, 12, 12), 128, mode="bilinear")
+
+
+def test_auto_prefers_an_accelerator_and_an_absent_one_is_named():
+    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    assert choose_device("auto").type == best
+    with pytest.raises(CaptchaError, match="cuda:99"):
+        choose_device("cuda:99")
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("model", ["test_vit@96", "test_convnext@96", "test_resnet@96"])
+def test_an_accelerator_agrees_with_the_cpu(device, model, untrained, images):
+    there, here = (Network.load(model, choose_device(name), untrained) for name in (device, "cpu"))
+    assert cosine_similarity(there.features(images.to(device)).cpu(), here.features(images)).min() > 0.99
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("attack", PRESETS)
+def test_every_attack_and_shaping_runs(device, attack, untrained, images):
+    models = {"surrogates": ["test_vit@96", "test_convnext@96"], "judge": "test_resnet@96"}
+    recipe = vary(PRESETS[attack], models | {"sensitivity": 0.5})
+    crafter = Crafter(recipe, choose_device(device), untrained)
+    images = images.to(device)
+    crafter.fit("a", images[:2])
+    crafter.fit("b", images[2:])
+    labels = [("a", "b")] * 2 + [("b", "a")] * 2
+    tiles = crafter.craft(images, labels)
+    assert 1 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01
+    assert clarity(images, tiles).min() > recipe.clarity - 0.2
+    assert crafter.lean(images, labels).mean().item() == pytest.approx(1, abs=0.2)

@@ -1,0 +1,140 @@
+import io
+import time
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+from PIL import Image
+from sqlalchemy import select
+
+from captcha_server.challenges.grids import Deck
+from captcha_server.corpus.removal import remove_sources
+from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
+from captcha_server.db.service import serving
+from captcha_server.errors import CaptchaError
+from captcha_server.pool.admission import MAX_TILE_BYTES, encode
+from captcha_server.pool.generator import Generator
+from captcha_server.pool.jobs import claim_jobs
+from captcha_server.pool.workshop import Workshop
+from captcha_server.recipes import PRESETS
+from tests.support.pictures import encoded
+from tests.support.pools import add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
+
+
+@pytest.fixture
+def generator(engine, settings):
+    use_quick_recipe(engine)
+    return Generator(engine, replace(settings, pool_depth=6))
+
+
+def can_serve(engine):
+    with engine.connect() as connection:
+        return bool(Deck.load(connection, Corpus.OWN))
+
+
+def run_until_idle(generator, after_each=lambda: True):
+    while generator.run_batch(Corpus.OWN) is not None:
+        assert after_each()
+
+
+def tiled_sources(engine):
+    return dict(rows(engine, select(tiles.c.id, tiles.c.source_id)))
+
+
+def test_generate_admits_exactly_its_count_even_past_one_tile_a_source(each_database, engine, generator):
+    add_pictures(engine, {"ant": 7, "bee": 7})
+    assert sum(generator.generate(17)) == 17
+    assert Counter(Counter(tiled_sources(engine).values()).values()) == {1: 11, 2: 3}
+
+
+@pytest.mark.parametrize("wear", [{"showings": 500}, {"created_at": time.time() - 8 * 24 * 3600}])
+def test_worn_tiles_serve_until_less_exposed_sources_replace_them(each_database, engine, generator, wear):
+    add_pictures(engine, {"ant": 12, "bee": 12})
+    run_until_idle(generator)
+    worn = tiled_sources(engine)
+    assert len(worn) == 12
+    with engine.begin() as connection:
+        connection.execute(tiles.update().values(wear))
+        connection.execute(sources.update().where(sources.c.id.in_(worn.values())).values(showings=500))
+    run_until_idle(generator, lambda: can_serve(engine))
+    fresh = tiled_sources(engine)
+    assert len(fresh) == 12
+    assert set(fresh.values()).isdisjoint(worn.values())
+
+
+def test_a_worn_source_with_no_stand_in_gets_new_noise(engine, generator):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    run_until_idle(generator)
+    worn = tiled_sources(engine)
+    with engine.begin() as connection:
+        connection.execute(tiles.update().values(showings=500))
+    run_until_idle(generator, lambda: can_serve(engine))
+    assert tiled_sources(engine).keys().isdisjoint(worn)
+    assert sorted(tiled_sources(engine).values()) == sorted(worn.values())
+
+
+def test_an_old_recipe_serves_until_the_new_one_can(each_database, engine, generator):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    stock_without_noise(engine)
+    new = use_quick_recipe(engine, alpha=0.2)
+    generator.run_batch(Corpus.OWN)
+    with engine.connect() as connection:
+        assert serving(connection, Corpus.OWN)[0] == new.id - 1
+    run_until_idle(generator, lambda: can_serve(engine))
+    assert set(rows(engine, select(tiles.c.recipe_id))) == {(new.id,)}
+
+
+def test_a_recipe_that_admits_nothing_says_why_and_the_old_tiles_stay(engine, generator):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    stock_without_noise(engine)
+    use_quick_recipe(engine, epsilon=0.1, max_lean=-2)
+    with pytest.raises(CaptchaError, match="the judge still sees the truth"):
+        sum(generator.generate(12))
+    with pytest.raises(CaptchaError, match="too few pictures"):
+        run_until_idle(generator)
+    assert len(tiled_sources(engine)) == 12
+
+
+def test_a_blank_source_fails_the_clarity_floor(engine, generator):
+    add_pictures(engine, {"ant": 6, "bee": 7})
+    add_files(engine, {"ant/blank.png": encoded(Image.new("RGB", (99, 99), "grey"))})
+    sum(generator.generate(16))
+    assert generator.rejected == {"clarity under 10 dB": 3}
+    assert not rows(engine, select(tiles).join(sources).where(sources.c.name == "blank.png"))
+
+
+def test_two_generators_never_claim_one_source_until_a_lease_lapses(each_database, engine, settings):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    recipe = use_quick_recipe(engine)
+
+    def claim():
+        return {job.source_id for job in claim_jobs(engine, settings, Corpus.OWN, recipe.id, 6, None)}
+
+    first, second = claim(), claim()
+    assert (len(first | second), claim()) == (12, set())
+    with engine.begin() as connection:
+        connection.execute(sources.update().where(sources.c.id.in_(first)).values(leased_until=0))
+    assert claim() == first
+
+
+def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monkeypatch):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    make = Workshop.make
+
+    def make_then_remove(workshop, jobs):
+        made = make(workshop, jobs)
+        remove_sources(engine, "bee")
+        return made
+
+    monkeypatch.setattr(Workshop, "make", make_then_remove)
+    assert generator.run_batch(Corpus.OWN) == 0
+    assert not tiled_sources(engine)
+
+
+def test_tiles_are_bare_jpegs_that_fit_a_grid(engine, generator):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    generator.run_batch(Corpus.OWN)
+    [(jpeg,), *_] = rows(engine, select(tile_pictures.c.jpeg))
+    assert [marker for marker, _ in Image.open(io.BytesIO(jpeg)).applist] == ["APP0"]
+    static = Image.effect_noise((128, 128), 100).convert("RGB")
+    assert len(encode(static, PRESETS["decoy"])) <= MAX_TILE_BYTES < len(encoded(static, "JPEG", quality=85))

@@ -1,0 +1,66 @@
+"""Pools for tests that are not about the noise, and the answers that a person would see."""
+
+import base64
+import tempfile
+import time
+from pathlib import Path
+
+from sqlalchemy import select
+
+from captcha_server.corpus.importing import import_corpus
+from captcha_server.corpus.sources import load_pictures
+from captcha_server.db import changing_pool
+from captcha_server.db.schema import categories, sources, tile_pictures, tiles
+from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save_recipe
+from captcha_server.recipes import PRESETS, vary
+from tests.support.pictures import corpus_files, encoded, write_files
+
+QUICK = {
+    "surrogates": ["timm/resnet18.a1_in1k@64"],
+    "judge": "timm/mobilenetv3_large_100.ra_in1k@64",
+    "steps": 2,
+    "max_lean": 4,
+}
+
+
+def use_quick_recipe(engine, **changes):
+    saved = save_recipe(engine, "quick", vary(PRESETS["decoy"], QUICK | changes))
+    activate_recipe(engine, saved)
+    return saved
+
+
+def add_files(engine, files):
+    with tempfile.TemporaryDirectory() as folder:
+        return import_corpus(engine, write_files(Path(folder), files))
+
+
+def add_pictures(engine, counts, first=0):
+    return add_files(engine, corpus_files(counts, first))
+
+
+def stock_without_noise(engine):
+    """Give a tile of the active recipe to every source that has a decoy and lacks one."""
+    recipe_id = active_recipe(engine).id
+    stocked = select(tiles.c.source_id).where(tiles.c.recipe_id == recipe_id)
+    lacking = select(sources.c.id).where(sources.c.decoy_id.is_not(None), sources.c.id.not_in(stocked))
+    with changing_pool(engine) as connection:
+        for source_id, image in load_pictures(connection, connection.scalars(lacking).all()).items():
+            row = {"source_id": source_id, "recipe_id": recipe_id, "created_at": time.time()}
+            row |= {"clarity": 40, "colour_noise": 0, "lean": 1}
+            tile_id = connection.scalar(tiles.insert().returning(tiles.c.id), row)
+            connection.execute(tile_pictures.insert(), {"tile_id": tile_id, "jpeg": encoded(image, "JPEG")})
+
+
+def rows(engine, query):
+    with engine.connect() as connection:
+        return connection.execute(query).all()
+
+
+def right_answer(engine, category, jpegs):
+    """The places of the tiles, given as bytes or base64, that show the category."""
+    labelled = select(tile_pictures.c.jpeg, categories.c.name).select_from(
+        tile_pictures.join(tiles).join(sources).join(categories, categories.c.id == sources.c.category_id)
+    )
+    labels = dict(rows(engine, labelled))
+    jpegs = [base64.b64decode(jpeg) if isinstance(jpeg, str) else jpeg for jpeg in jpegs]
+    return [place for place, jpeg in enumerate(jpegs) if labels[jpeg] == category]

@@ -1,0 +1,62 @@
+"""The real `serve` command, as a process."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+import requests
+
+from tests.support.pools import right_answer
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return value
+
+
+class Server:
+    def __init__(self, process):
+        self.process = process
+        self.url = process.stdout.readline().split()[1].removesuffix("/demo")
+        assert requests.get(f"{self.url}/healthz", timeout=60).ok
+
+    def is_ready(self):
+        return requests.get(f"{self.url}/readyz", timeout=60).ok
+
+    def processes(self, command=""):
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        return [member for member in family if is_alive(member) and command in " ".join(member.cmdline())]
+
+    def post(self, path, **options):
+        return requests.post(self.url + path, timeout=60, **options)
+
+    def solved_challenge(self, engine, sitekey):
+        """The body of a right answer, not yet sent."""
+        asking = {"sitekey": sitekey, "origin": "http://localhost"}
+        grid = self.post("/widget/challenge", json=asking).json()
+        return asking | {
+            "challenge": grid["id"],
+            "selected": right_answer(engine, grid["category"], grid["tiles"]),
+        }
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def serving(*options, **popen):
+    command = [sys.executable, "-m", "captcha_server", "serve", "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as process:
+        try:
+            yield Server(process)
+        finally:
+            process.terminate()
