@@ -24,8 +24,7 @@ function enter(next, status = "") {
   }
 }
 
-// The browser delivers this only if the host page really has the origin that it claimed.
-const tell = (message) => parent.postMessage(message, URL.canParse(origin) ? origin : "/");
+const tell = (message) => parent.postMessage(message, "*");
 
 async function post(path, fields) {
   try {
@@ -69,7 +68,8 @@ async function verify() {
   const reply = await post("answer", { challenge: challenge.id, selected });
   if (reply.token) {
     enter("passed");
-    tell(reply);
+    // The browser delivers this only if the host page really has the origin that it claimed.
+    parent.postMessage(reply, origin);
   } else if (reply.error === "expired-challenge") await load("Those pictures expired. Please try these.");
   else if (reply.error) fail(reply.error);
   else await load("That was not right. Please try these.");

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captcha_server.adversarial import shaping
 from captcha_server.adversarial.attacks import ATTACKS
+from captcha_server.adversarial.easing import ease
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.objectives import Head, decoy_objective, in_turn, together
 from captcha_server.adversarial.tensors import Images
@@ -46,7 +47,9 @@ class Crafter:
         steps = shaping_steps(recipe, clean)
         objective = shaping.shaped(ensemble([objectives[model] for model in recipe.surrogates]), clean, steps)
         noise = ATTACKS[type(recipe.attack)](objective, clean, recipe.epsilon / 255, **asdict(recipe.attack))
-        return shaping.add_shaped(clean, noise, steps)
+        return ease(
+            self._head(recipe.judge, labels), clean, shaping.add_shaped(clean, noise, steps), recipe.easing
+        )
 
     def lean(self, tiles: Images, labels: Labels) -> Tensor:
         """How far the judge still favours each tile's truth: 1 for a typical clean picture, 0 for neither."""

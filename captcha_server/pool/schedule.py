@@ -44,6 +44,7 @@ def create_schedule(engine: Engine, settings: Settings) -> Huey:
             if not huey.pending_count():
                 job()
 
+    _record_error(engine, None)
     job = huey.periodic_task(crontab(minute="*"))(stock)
     job()
     return huey

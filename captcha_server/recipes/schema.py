@@ -67,6 +67,9 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     blur: Annotated[float, Meta(ge=0.5, le=8, description="Sigma of the strongest such blur, in pixels")]
 
     judge: Annotated[Model, Meta(description="The model that admits tiles; not a surrogate")]
+    easing: Annotated[
+        float, Meta(ge=0, le=0.9, description="Most noise to give back from a tile that overshoots its decoy")
+    ]
     max_lean: Annotated[
         float, Meta(ge=-2, le=4, description="Most that the judge may favour the truth: 1 is a clean picture")
     ]

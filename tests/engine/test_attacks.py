@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from msgspec.structs import asdict
@@ -5,6 +7,8 @@ from msgspec.structs import asdict
 from captcha_server.adversarial.attacks import ATTACKS
 from captcha_server.adversarial.attacks.decoy import decoy_ascent
 from captcha_server.adversarial.distances import contrast
+from captcha_server.adversarial.easing import ease
+from captcha_server.adversarial.objectives import Head
 from captcha_server.adversarial.shaping import add_shaped, chroma_scaling, shaped
 from captcha_server.adversarial.tensors import rms
 from captcha_server.recipes import PRESETS
@@ -58,3 +62,11 @@ def test_sparing_keeps_noise_out_of_the_band_that_people_use(images):
         for sparing in (0, 1)
     )
     assert (contrast(spared) / rms(spared) < 0.7 * contrast(plain) / rms(plain)).all()
+
+
+def test_easing_softens_only_the_tiles_that_overshoot():
+    brightness = SimpleNamespace(features=lambda images: images.mean((2, 3)))
+    judge = Head(brightness, truth=torch.zeros(3, 3), decoy=torch.full((3, 3), 0.8))
+    tiles = torch.tensor([0.3, 0.5, 1.0]).view(3, 1, 1, 1).expand(3, 3, 4, 4)
+    eased = ease(judge, torch.zeros_like(tiles), tiles, most=0.45)
+    assert eased.mean((1, 2, 3)).tolist() == pytest.approx([0.3, 0.425, 0.55])
