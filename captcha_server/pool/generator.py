@@ -14,7 +14,7 @@ from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs
+from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, sources_of
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
 from captcha_server.pool.retirement import retire_superseded, retire_worn
@@ -79,7 +79,7 @@ class Generator:
             return None
         workshop = self._workshop_for(saved)
         jobs = claim_jobs(self._engine, self._settings, corpus, saved.id, workshop.batch_size, wanted)
-        with holding(self._engine, {source_id for job in jobs for source_id in job.source_ids}):
+        with holding(self._engine, sources_of(jobs)):
             candidates = workshop.make(jobs)
             with changing_pool(self._engine) as connection:
                 admitted = sum(self._store(connection, saved, *made) for made in candidates.items())

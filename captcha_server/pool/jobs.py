@@ -3,16 +3,15 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from sqlalchemy import Connection, Engine, func, select
 
 from captcha_server.balance import Direction, askable
-from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources, tiles
-from captcha_server.pool.leases import lease
+from captcha_server.pool.leases import claim
 from captcha_server.pool.planning import Planner
 from captcha_server.pool.retirement import is_worn
 from captcha_server.settings import Settings
@@ -27,10 +26,6 @@ class Job:
     direction: Direction
     replaces: int | None = None
     """The source whose worn tiles leave when this job's tile is admitted."""
-
-    @property
-    def source_ids(self) -> set[int]:
-        return {self.source_id, self.replaces or self.source_id}
 
 
 class Inventory:
@@ -104,8 +99,12 @@ def claim_jobs(
     engine: Engine, settings: Settings, corpus: Corpus, recipe_id: int, batch_size: int, wanted: int | None
 ) -> list[Job]:
     """Lease the next batch, so that no other generator makes the same tiles."""
-    with changing_pool(engine) as connection:
+    with engine.connect() as connection:
         owed = Inventory(connection, settings, corpus, recipe_id).owed(wanted)
-        jobs = list(islice(owed, min(batch_size, wanted or batch_size)))
-        lease(connection, {source_id for job in jobs for source_id in job.source_ids})
-    return jobs
+    jobs = list(islice(owed, min(batch_size, wanted or batch_size)))
+    claimed = claim(engine, sources_of(jobs))
+    return [job for job in jobs if sources_of([job]) <= claimed]
+
+
+def sources_of(jobs: Iterable[Job]) -> set[int]:
+    return {source_id for job in jobs for source_id in (job.source_id, job.replaces) if source_id}

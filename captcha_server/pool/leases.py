@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine, Update
 from sqlalchemy.exc import OperationalError
 
 from captcha_server.db.schema import sources
@@ -16,9 +16,11 @@ LEASE_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
-def lease(connection: Connection, source_ids: Collection[int], seconds: float = LEASE_SECONDS) -> None:
-    update = sources.update().where(sources.c.id.in_(source_ids))
-    connection.execute(update.values(leased_until=time.time() + seconds))
+def claim(engine: Engine, source_ids: Collection[int]) -> set[int]:
+    """Lease those of the sources that nobody holds."""
+    unheld = _lease(source_ids, LEASE_SECONDS).where(sources.c.leased_until <= time.time())
+    with engine.begin() as connection:
+        return set(connection.scalars(unheld.returning(sources.c.id)))
 
 
 @contextmanager
@@ -30,7 +32,7 @@ def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
         while not finished.wait(LEASE_SECONDS / 3):
             try:
                 with engine.begin() as connection:
-                    lease(connection, source_ids)
+                    connection.execute(_lease(source_ids, LEASE_SECONDS))
             except OperationalError as error:
                 log.warning("Could not renew a lease: %s", error.orig)
 
@@ -42,4 +44,8 @@ def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
         finished.set()
         renewer.join()
         with engine.begin() as connection:
-            lease(connection, source_ids, 0)
+            connection.execute(_lease(source_ids, 0))
+
+
+def _lease(source_ids: Collection[int], seconds: float) -> Update:
+    return sources.update().where(sources.c.id.in_(source_ids)).values(leased_until=time.time() + seconds)

@@ -1,9 +1,13 @@
 """The order in which to make tiles, so that each one enters service as soon as it can."""
 
+import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from captcha_server.balance import MIN_PAIRS, Direction, askable, depths
+
+_OPENINGS_TRIED = 24  # Trying every question would take cubic time in their number.
 
 
 class Planner:
@@ -53,19 +57,28 @@ class Planner:
         return sum(max(0, pairs - self._stocked[way]) for way in (direction, direction[::-1]))
 
     def _cheapest_opening(self) -> Counter[Direction] | None:
+        closed = [category for category in self._partners if not self._depth[category]]
         best = None
-        for category in self._partners:
-            if not self._depth[category]:
-                best = self._opening(category, best.total() if best else float("inf")) or best
+        for category in heapq.nlargest(_OPENINGS_TRIED, closed, key=self._promise):
+            best = self._opening(category, best.total() if best else math.inf) or best
         return best
+
+    def _promise(self, question: int) -> tuple[int, int]:
+        """Signs of a cheap opening: tiles already made, and pairs that draw in few closed questions."""
+        ways = [(question, partner) for partner in self._partners[question]]
+        with_open = sum(self._capacity[way] for way in ways if self._depth[way[1]])
+        with_one = max(self._capacity[way] for way in ways)
+        made = sum(
+            min(self._stocked[way] + self._stocked[way[::-1]], 2 * self._capacity[way]) for way in ways
+        )
+        return made + min(max(with_open, with_one), MIN_PAIRS), with_one
 
     def _opening(self, question: int, to_beat: float) -> Counter[Direction] | None:
         """The tiles that open a question, and every closed question that its pairs draw in."""
         pairs: Counter[Direction] = Counter()
         opening = {question: 0}
         cost = 0
-        while short := [category for category, depth in opening.items() if depth < MIN_PAIRS]:
-            a = short[0]
+        while (a := next((c for c, depth in opening.items() if depth < MIN_PAIRS), None)) is not None:
             price, *_, b = min(
                 (
                     self._cost((a, b), pairs[a, b] + 1) - self._cost((a, b), pairs[a, b]),
