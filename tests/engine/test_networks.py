@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cosine_similarity, normalize
 
+from captcha_server.adversarial import tuning
 from captcha_server.adversarial.backbones import load_backbone
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import gradient, to_images
@@ -71,3 +72,16 @@ def test_models_load_from_a_local_folder(tmp_path):
     (tmp_path / "my/net/model.safetensors").write_bytes(b"cut short")
     with pytest.raises(CaptchaError, match="my/net"):
         load_backbone("my/net", 64, tmp_path)
+
+
+@pytest.mark.parametrize("slower", [torch.float32, torch.bfloat16])
+def test_a_cpu_with_bfloat16_uses_it_only_where_it_is_faster(slower, monkeypatch):
+    def seconds(model, probe):
+        assert gradient(lambda x: model(x).sum(1), probe).any()
+        return model.mean.dtype == slower
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    monkeypatch.setattr(tuning, "_seconds", seconds)
+    network = Network.load(f"{RESNET}@64", CPU)
+    assert next(network.backbone.parameters()).dtype != slower
+    assert cosine_similarity(network.features(images(64)), load_backbone(RESNET, 64)(images(64))).min() > 0.99
