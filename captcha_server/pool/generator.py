@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from filelock import BaseFileLock, FileLock
 from sqlalchemy import Connection, Engine, select
 
 from captcha_server.corpus.categories import count_sources
@@ -18,6 +17,7 @@ from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs,
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
 from captcha_server.pool.retirement import retire_superseded, retire_worn
+from captcha_server.pool.turns import foreground_turn
 from captcha_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,11 +25,6 @@ if TYPE_CHECKING:
     from captcha_server.pool.workshop import Workshop
 
 _HOPELESS_STREAK = 48
-
-
-def foreground_lock(settings: Settings) -> BaseFileLock:
-    """Held by `generate`. The schedule pauses meanwhile, as two generators on one machine slow each other."""
-    return FileLock(settings.data_dir / "generate.lock")
 
 
 class Generator:
@@ -55,7 +50,7 @@ class Generator:
         return self._batches(self.choose_corpus(), count)
 
     def _batches(self, corpus: Corpus, count: int) -> Iterator[int]:
-        with foreground_lock(self._settings):
+        with foreground_turn(self._settings.data_dir):
             while count:
                 admitted = self.run_batch(corpus, count)
                 if admitted is None:

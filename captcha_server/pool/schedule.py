@@ -3,15 +3,15 @@
 import logging
 import os
 
-from filelock import Timeout
 from huey import Huey, PostgresHuey, SqliteHuey, crontab
 from sqlalchemy import Engine
 
 from captcha_server.db import open_database
 from captcha_server.db.schema import pool_state
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.generator import Generator, foreground_lock
+from captcha_server.pool.generator import Generator
 from captcha_server.pool.status import describe_pool
+from captcha_server.pool.turns import background_turn
 from captcha_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,12 +24,9 @@ def create_schedule(engine: Engine, settings: Settings) -> Huey:
 
     def stock() -> None:
         try:
-            # Only a probe: holding it for the batch would keep `generate` waiting.
-            foreground_lock(settings).acquire(blocking=False).lock.release()
-            corpus = generator.choose_corpus()
-            admitted = generator.run_batch(corpus)
-        except Timeout:
-            return
+            with background_turn(settings.data_dir):
+                corpus = generator.choose_corpus()
+                admitted = generator.run_batch(corpus)
         except Exception as error:
             log.error(
                 "The generator tries again in a minute. %s",

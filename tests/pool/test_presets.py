@@ -16,6 +16,11 @@ from tests.support.pools import add_files
 CPU = torch.device("cpu")
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.mark.parametrize("attack", ["fgsm", "mim"])
 def test_a_saved_attack_admits_tiles(attack, cli, engine):
     add_files(engine, artwork_files(["apple", "crab"], 12))

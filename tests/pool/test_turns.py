@@ -1,0 +1,22 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from captcha_server.pool.turns import background_turn, foreground_turn
+from tests.support.servers import eventually
+
+
+def test_generate_goes_after_the_batch_in_hand_and_before_the_next(tmp_path, caplog):
+    caplog.set_level("INFO", "captcha_server")
+    order = []
+
+    def take(turn, name):
+        with turn(tmp_path):
+            order.append(name)
+
+    with ThreadPoolExecutor() as threads:
+        with background_turn(tmp_path):
+            generate = threads.submit(take, foreground_turn, "generate")
+            eventually(lambda: "Waiting for the running server" in caplog.text)
+            order.append("batch in hand")
+        take(background_turn, "next batch")
+        generate.result()
+    assert order == ["batch in hand", "generate", "next batch"]
