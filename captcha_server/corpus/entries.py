@@ -72,7 +72,8 @@ def open_entries(path: Path) -> Iterator[list[Entry]]:
 
 def _open_archive(path: Path) -> tarfile.TarFile | zipfile.ZipFile:
     try:
-        return tarfile.open(path) if tarfile.is_tarfile(path) else zipfile.ZipFile(path)
+        # Without ignore_zeros, one damaged header would silently end the archive.
+        return tarfile.open(path, ignore_zeros=True) if tarfile.is_tarfile(path) else zipfile.ZipFile(path)
     except (*_READ_ERRORS, UnicodeDecodeError) as error:
         raise CaptchaError(
             f"{path} is not a folder, or a zip or tar archive that opens ({error})."

@@ -109,6 +109,14 @@ def test_a_truncated_tar_gives_up_what_it_has(cli, tmp_path):
     assert 10 < sum(listed(cli).values()) < 20
 
 
+def test_a_damaged_tar_header_loses_only_its_own_entry(cli, tmp_path):
+    pack(tmp_path, "tar", corpus_files({"dog": 5}))
+    archive = tmp_path / "packed.tar"
+    archive.write_bytes(archive.read_bytes().replace(b"dog/1.png", b"dog/?.png"))
+    cli("corpus", "add", archive)
+    assert listed(cli) == {"dog": 4}
+
+
 def test_loose_pictures_need_a_category(cli, tmp_path):
     folder = pack(tmp_path, "folder", FILES) / "dog"
     assert "--category" in cli("corpus", "add", folder, fails=True).stderr
