@@ -110,8 +110,9 @@ def test_a_truncated_tar_gives_up_what_it_has(cli, tmp_path):
 
 
 def test_a_damaged_tar_header_loses_only_its_own_entry(cli, tmp_path):
-    pack(tmp_path, "tar", corpus_files({"dog": 5}))
     archive = tmp_path / "packed.tar"
+    with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as packing:
+        packing.add(pack(tmp_path, "folder", corpus_files({"dog": 5})) / "dog", "dog")
     archive.write_bytes(archive.read_bytes().replace(b"dog/1.png", b"dog/?.png"))
     cli("corpus", "add", archive)
     assert listed(cli) == {"dog": 4}
