@@ -4,15 +4,16 @@ from captcha_server.adversarial.objectives import Head
 from captcha_server.adversarial.tensors import Images
 
 _LEVELS = 3
+_BALANCED_LEAN = -0.2  # Larger models see more of the truth than the judge does, so aim a little past it.
 
 
 def ease(judge: Head, clean: Images, tiles: Images, most: float) -> Images:
-    """Give back up to a share `most` of each tile's noise, as long as the judge does not favour the truth.
+    """Give back up to a share `most` of each tile's noise, as long as the judge still favours the decoy.
 
     A tile that overshoots lets a solver invert its ranking, and is the likeliest to mislead people too.
     """
     eased = tiles
     for level in range(1, _LEVELS + 1) if most else ():
         softer = tiles.lerp(clean, most * level / _LEVELS)
-        eased = torch.where(judge.lean(softer).view(-1, 1, 1, 1) <= 0, softer, eased)
+        eased = torch.where(judge.lean(softer).view(-1, 1, 1, 1) <= _BALANCED_LEAN, softer, eased)
     return eased

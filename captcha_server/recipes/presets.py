@@ -10,11 +10,11 @@ _DINO = "facebook/dinov2-small@168"
 
 _DECOY = Recipe(
     attack=Decoy(steps=36, momentum=0.85, stride=0.2, sparing=0.8),
-    epsilon=13,
+    epsilon=17,
     alpha=0.75,
     mask=0.635,
     sensitivity=0,
-    clarity=18,
+    clarity=19,
     surrogates=(_CONVNEXT, _VIT, _DINO),
     ensemble="in-turn",
     branch_gradient=0.75,
