@@ -10,7 +10,7 @@ _DINO = "facebook/dinov2-small@168"
 
 _DECOY = Recipe(
     attack=Decoy(steps=36, momentum=0.85, stride=0.2, sparing=0.8),
-    epsilon=17,
+    epsilon=20,
     alpha=0.75,
     mask=0.635,
     sensitivity=0,
@@ -23,7 +23,7 @@ _DECOY = Recipe(
     blurred=0.5,
     blur=2.2,
     judge="timm/resnet18.a1_in1k@160",
-    easing=0.35,
+    easing=0.2,
     max_lean=0.75,
     quality=85,
     subsampling="4:2:0",
