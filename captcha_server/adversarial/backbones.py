@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from captcha_server.adversarial.tensors import Images
 from captcha_server.adversarial.weights import model_file
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, first_line
 
 
 class Backbone(nn.Module):
@@ -67,7 +67,7 @@ def load_backbone(name: str, side: int, models_dir: Path | None = None) -> Backb
     except CaptchaError:
         raise
     except Exception as error:  # Each architecture has its own way to refuse a file or a size.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise CaptchaError(f"The model {name} does not run on pictures of {side} px: {cause}") from error
     return backbone
 

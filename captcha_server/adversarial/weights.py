@@ -4,7 +4,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, first_line
 
 
 def model_file(model: str, filename: str, models_dir: Path | None) -> Path:
@@ -18,5 +18,5 @@ def model_file(model: str, filename: str, models_dir: Path | None) -> Path:
         cached = try_to_load_from_cache(model, filename)
         return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise CaptchaError(f"Cannot download {filename} of the model {model}: {cause}") from error

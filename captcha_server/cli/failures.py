@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, first_line
 
 
 class OneLineFailures(click.Group):
@@ -17,11 +17,11 @@ class OneLineFailures(click.Group):
                 raise  # Click ends quietly when the reader of a pipe has left.
             raise click.ClickException(str(error)) from error
         except (click.ClickException, click.exceptions.Exit):
-            raise
+            raise  # So that --help does not pay for the import below.
         except Exception as error:
             from sqlalchemy.exc import DBAPIError
 
             if not isinstance(error, DBAPIError):
                 raise
-            cause = str(error.orig).strip().partition("\n")[0]
+            cause = first_line(error.orig)
             raise click.ClickException(f"The database failed: {cause}") from error

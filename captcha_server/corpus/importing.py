@@ -31,6 +31,9 @@ class ImportReport:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """Each skipped entry's path, and why."""
 
+    def skip(self, entry: Entry, reason: str) -> None:
+        self.skipped.append((_printable(str(entry.path)), reason))
+
 
 @dataclass(frozen=True)
 class _Decoded:
@@ -74,14 +77,14 @@ def _decode_all(labelled: Iterable[tuple[Entry, str | None]], report: ImportRepo
             try:
                 yield future.result()
             except UnusableError as error:
-                report.skipped.append((_printable(str(entry.path)), str(error)))
+                report.skip(entry, str(error))
 
     with ThreadPoolExecutor(_THREADS) as threads:
         for entry, category in labelled:
             try:
                 pending.append((entry, threads.submit(_decode, entry, category, entry.read())))
             except UnusableError as error:
-                report.skipped.append((_printable(str(entry.path)), str(error)))
+                report.skip(entry, str(error))
             yield from finish(keep=2 * _THREADS)
         yield from finish(keep=0)
 
@@ -111,7 +114,7 @@ def _store(connection: Connection, picture: _Decoded, report: ImportReport) -> N
     elif twin.key == category_key(picture.category):
         report.already_present += 1
     else:
-        report.skipped.append((_printable(str(picture.entry.path)), f"already in the category {twin.name}"))
+        report.skip(picture.entry, f"already in the category {twin.name}")
 
 
 def _printable(name: str) -> str:
