@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, UnusableError
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -30,10 +30,6 @@ _READ_ERRORS = (
 )
 _ZIP_UTF8_FLAG = 0x800
 _TOO_LARGE = f"larger than {MAX_FILE_BYTES // 2**20} MB"
-
-
-class UnusableError(Exception):
-    """Why one entry is skipped."""
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from sqlalchemy import Connection, Engine, bindparam, select
 
 from captcha_server.corpus.categories import category_key, ensure_category, name_fault, tidy_name
 from captcha_server.corpus.decoys import assign_decoys
-from captcha_server.corpus.entries import Entry, UnusableError, open_entries
+from captcha_server.corpus.entries import Entry, open_entries
 from captcha_server.corpus.framing import frame_file
 from captcha_server.corpus.layout import category_folders
 from captcha_server.corpus.sources import NewSource, digest, store_source
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, UnusableError
 
 _THREADS = min(4, os.cpu_count() or 1)  # Each may hold a picture of several hundred megabytes.
 _SOURCES_A_COMMIT = 100

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageDraw
 
-from captcha_server.corpus.entries import UnusableError
 from captcha_server.corpus.framing import frame_file
 from captcha_server.corpus.sources import NewSource
+from captcha_server.errors import UnusableError
 from tests.support.pictures import difference, encoded, picture
 
 ORIGINAL = picture(1, (640, 480))
