@@ -28,11 +28,13 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1))
 
     def forward(self, images: Images) -> Tensor:
-        pixels = ((images - self.mean) / self.std).to(self.mean.dtype, memory_format=torch.channels_last)
-        pooled, tokens = self.encode(pixels)
+        pooled, tokens = self.encode(self.standardised(images))
         # A transformer's patch tokens carry the local evidence that its class token can leave out.
         parts = [pooled, tokens.mean(1)] if tokens.dim() == 3 else [pooled]
         return normalize(torch.cat([normalize(part.flatten(1).float()) for part in parts], dim=1))
+
+    def standardised(self, images: Images) -> Tensor:
+        return ((images - self.mean) / self.std).to(self.mean.dtype, memory_format=torch.channels_last)
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The pooled features, and the tokens or feature map that they come from."""

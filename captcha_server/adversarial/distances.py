@@ -1,9 +1,10 @@
 """How far a tile is from its source, one figure a picture."""
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from captcha_server.adversarial.filters import blur, chroma, luma, recognition_band
-from captcha_server.adversarial.tensors import Images, rms
+from captcha_server.adversarial.tensors import Images, dot, rms
 
 
 def contrast(images: Tensor) -> Tensor:
@@ -23,3 +24,21 @@ def colour_noise(clean: Images, tiles: Images) -> Tensor:
     """The RMS of the noise in Cb and Cr, less its smooth part, in 8-bit levels."""
     noise = chroma(tiles - clean)
     return 255 * rms(noise - blur(noise, 8)).flatten()
+
+
+def sensitivity_map(images: Images) -> Tensor:
+    """Luo et al.: 1 / SD over each 3x3 neighbourhood, floored so that flat regions stay finite."""
+    windows = pad(images, (1, 1, 1, 1), mode="replicate").unfold(2, 3, 1).unfold(3, 3, 1)
+    return 1 / windows.std((-2, -1), correction=0).clamp_min(1 / 255)
+
+
+def perceptual_distance(clean: Images, tiles: Images, sensitivity: Tensor | None = None) -> Tensor:
+    """Luo et al., equation 4. A caller that asks often passes the clean pictures' sensitivity map."""
+    return dot(
+        (tiles - clean).abs(), sensitivity_map(clean) if sensitivity is None else sensitivity
+    ).flatten()
+
+
+def paper_areas(images: Images) -> float:
+    """How many of Luo et al.'s 32 px pictures fit in one of these. Their m and Dmax grow by this."""
+    return max(1, images.shape[-2] * images.shape[-1] / 32**2)

@@ -7,7 +7,9 @@ from captcha_server.adversarial.tensors import Images
 
 
 def luma(images: Images) -> Tensor:
-    """BT.601."""
+    """BT.601. A grey picture is its own."""
+    if images.shape[1] == 1:
+        return images
     red, green, blue = images.chunk(3, dim=1)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
@@ -16,6 +18,16 @@ def chroma(images: Images) -> Tensor:
     """BT.601 Cb and Cr, centred on zero."""
     red, _, blue = (images - luma(images)).chunk(3, dim=1)
     return torch.cat([blue / 1.772, red / 1.402], dim=1)
+
+
+def to_yuv(images: Images) -> Tensor:
+    return torch.cat([luma(images), chroma(images)], dim=1)
+
+
+def from_yuv(planes: Tensor) -> Images:
+    y, u, v = planes.chunk(3, dim=1)
+    red, blue = 1.402 * v, 1.772 * u
+    return y + torch.cat([red, -(0.299 * red + 0.114 * blue) / 0.587, blue], dim=1)
 
 
 def blur_matrix(size: int, sigma: float | Tensor, device: torch.device) -> Tensor:

@@ -18,9 +18,50 @@ Objective: TypeAlias = Callable[[Images], Tensor]
 """One score a picture, which an attack raises."""
 
 
-def gradient(objective: Objective, images: Images) -> Tensor:
+@torch.enable_grad()
+def score_and_gradient(objective: Objective, images: Images) -> tuple[Tensor, Tensor]:
     images = images.detach().requires_grad_()
-    return torch.autograd.grad(objective(images).sum(), images)[0]
+    score = objective(images)
+    return score.detach(), torch.autograd.grad(score.sum(), images)[0]
+
+
+def gradient(objective: Objective, images: Images) -> Tensor:
+    return score_and_gradient(objective, images)[1]
+
+
+def straight_through(smooth: Tensor, exact: Tensor) -> Tensor:
+    """The values of `exact` with the gradient of `smooth`."""
+    return exact.detach() + (smooth - smooth.detach())
+
+
+def rounded(images: Images) -> Images:
+    """As saved in 8 bits."""
+    return (images * 255).round() / 255
+
+
+def box(images: Images, epsilon: float) -> tuple[Noise, Noise]:
+    """The lowest and highest noise that keeps within epsilon and within [0, 1]."""
+    return (-images).clamp_min(-epsilon), (1 - images).clamp_max(epsilon)
+
+
+def each(values: Tensor) -> Tensor:
+    """One value a picture, shaped to broadcast against the batch."""
+    return values.view(-1, 1, 1, 1)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum((1, 2, 3), keepdim=True)
+
+
+def l2(noise: Noise) -> Tensor:
+    return dot(noise, noise).sqrt().flatten()
+
+
+def largest(scores: Tensor, count: int) -> Tensor:
+    """Marks each picture's `count` largest scores, of those that are positive."""
+    flat = scores.flatten(1)
+    top, places = flat.topk(min(count, flat.shape[1]), sorted=False)
+    return torch.zeros_like(flat, dtype=torch.bool).scatter(1, places, top > 0).view(scores.shape)
 
 
 def rms(images: Tensor) -> Tensor:
@@ -39,4 +80,4 @@ def to_images(pictures: Sequence[Image.Image], device: torch.device) -> Images:
 
 def to_pictures(images: Images) -> list[Image.Image]:
     pixels = (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-    return [Image.fromarray(picture) for picture in pixels]
+    return [Image.fromarray(picture) for picture in (pixels[..., 0] if images.shape[1] == 1 else pixels)]

@@ -15,11 +15,17 @@ from captcha_server.adversarial.tensors import gradient
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def tune(model: Model, side: int, device: torch.device) -> Model:
-    """Freeze the weights, fold batch norm, go channels-last, and use bfloat16 where that is faster."""
+def freeze(model: Model, side: int, device: torch.device) -> Model:
+    """Freeze the weights, fold batch norm and go channels-last. Results stay the same in float32."""
     model.eval().requires_grad_(False)
     fold_batch_norm(model, torch.rand(1, 3, side, side))
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model
+
+
+def tune(model: Model, side: int, device: torch.device) -> Model:
+    """Freeze the model, and use bfloat16 where that is faster."""
+    freeze(model, side, device)
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return model.bfloat16()
     if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
@@ -56,7 +62,7 @@ def fold_batch_norm(model: nn.Module, probe: Tensor) -> None:
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
-            model.set_submodule(name, getattr(norm, "act", nn.Identity()))
+            model.set_submodule(name, getattr(norm, "act", nn.Identity().eval()))
 
 
 def _count_readers(output: Tensor) -> Counter[object]:

@@ -3,8 +3,9 @@ from typing import Any
 import click
 import msgspec
 
+from captcha_server.cli.setting_flags import given_settings, setting_flags
 from captcha_server.cli.shared import echo_json, json_option, open_install
-from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, settings_of, vary
+from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, vary
 
 
 @click.group()
@@ -29,34 +30,21 @@ def list_recipes(as_json: bool) -> None:
         return
     for row in rows:
         click.echo(
-            f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<6} "
+            f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<7} "
             f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:g}"
         )
 
 
-def _setting_options() -> list[click.Parameter]:
-    """A flag for each setting of any attack. The recipe's schema checks the values."""
-    schemas = {name: schema for attack in PRESETS for name, schema in settings_of(attack).items()}
-    return [
-        click.Option(
-            [f"--{name.replace('_', '-')}"],
-            metavar="|".join(schema.get("enum", [])) or schema["type"].replace("array", "A,B,...").upper(),
-            type=(lambda text: text.split(",")) if schema.get("type") == "array" else str,
-            help=f"{schema['description']}.",
-        )
-        for name, schema in schemas.items()
-    ]
-
-
-@recipe.command(params=_setting_options())
+@recipe.command()
 @click.argument("name")
 @click.option("--attack", type=click.Choice(list(PRESETS), case_sensitive=False), default=DEFAULT_ATTACK)
 @click.option("--activate", is_flag=True, help="Also make it the active recipe.")
+@setting_flags(PRESETS.values())
 def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
     """Save an attack's preset, with your changes, as the next version of NAME."""
     from captcha_server.pool.recipe_book import activate_recipe, save_recipe
 
-    varied = vary(PRESETS[attack], {key: value for key, value in settings.items() if value is not None})
+    varied = vary(PRESETS[attack], given_settings(settings))
     engine, _ = open_install()
     saved = save_recipe(engine, name, varied)
     if activate:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from captcha_server.recipes.schema import Decoy, Fgsm, Mim, Recipe
+from captcha_server.recipes.schema import Cw, Decoy, Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, Minimal, Recipe
 
 _CONVNEXT = "timm/convnext_tiny.fb_in1k@128"
 _VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k@176"
@@ -29,9 +29,20 @@ _DECOY = Recipe(
     subsampling="4:2:0",
 )
 
+_STILL = replace(_DECOY, ensemble="together", blurred=0, crop=1)
+_GREEDY = Greedy(steps=24, pixels=2000, delta=6, distance=30_000)
+
 DEFAULT_ATTACK = "decoy"
 PRESETS = {
     "decoy": _DECOY,
-    "fgsm": replace(_DECOY, attack=Fgsm(), epsilon=24, ensemble="together", blurred=0, crop=1),
+    "fgsm": replace(_STILL, attack=Fgsm(), epsilon=24),
     "mim": replace(_DECOY, attack=Mim(steps=10, momentum=1), ensemble="together"),
+    "ifgsm": replace(_DECOY, attack=Ifgsm(steps=24, delta=5)),
+    "cw": replace(_DECOY, attack=Cw(steps=24, constant=5000, rate=0.4, confidence=100)),
+    # A line search needs an objective that stays the same from call to call.
+    "lbfgs": replace(_STILL, attack=Lbfgs(steps=12, constant=5000)),
+    "greedy": replace(_DECOY, attack=_GREEDY, epsilon=24, alpha=1, mask=0),
+    "combined": replace(_DECOY, attack=_GREEDY, epsilon=24, space="yuv", centre="activation"),
+    "jsma": replace(_DECOY, attack=Jsma(steps=24, pixels=50), epsilon=40),
+    "minimal": replace(_DECOY, attack=Minimal(steps=20), least=True),
 }

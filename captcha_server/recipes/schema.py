@@ -1,14 +1,27 @@
 """Every setting of a recipe, with its range and its help text.
 
-No field has a default, so a stored recipe spells out everything and a changed preset never alters it.
+A stored recipe spells out everything, so a changed preset never alters it. A recipe's field has a default
+only where that default turns the feature off.
 """
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Steps = Annotated[int, Meta(ge=1, le=2000, description="Gradient steps a tile")]
+Steps = Annotated[int, Meta(ge=1, le=2000, description="Gradient steps a picture")]
 Momentum = Annotated[float, Meta(ge=0, le=1, description="Share of the running gradient kept each step")]
+Delta = Annotated[float, Meta(gt=0, le=255, description="How far a step moves a value, in 8-bit levels")]
+Pixels = Annotated[int, Meta(ge=1, le=3072, description="Values that a step moves, for each 32x32 pixels")]
+Constant = Annotated[float, Meta(gt=0, le=1e6, description="Weight of fooling against the noise's size")]
+Alpha = Annotated[float, Meta(ge=0, le=1, description="Scale of the colour noise; 0 is grey noise only")]
+Mask = Annotated[float, Meta(ge=0, le=10, description="Sigma of the Gaussian mask, in sides; 0 is no mask")]
+Centre = Annotated[
+    Literal["middle", "activation"], Meta(description="Centre the mask on the picture or on its subject")
+]
+Sensitivity = Annotated[
+    float, Meta(ge=0, le=1, description="How far noise is kept out of flat regions; 0 is not at all")
+]
+Space = Annotated[Literal["rgb", "yuv"], Meta(description="The colour space that the attack steps in")]
 Model = Annotated[str, Meta(pattern=r"^[^@]+(@([3-9]\d|[1-9]\d\d))?$")]
 
 
@@ -34,17 +47,73 @@ class Decoy(Attack, frozen=True):
     ]
 
 
-class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    attack: Decoy | Fgsm | Mim
-    epsilon: Annotated[float, Meta(gt=0, le=64, description="Largest change to a pixel, in 8-bit levels")]
+class Ifgsm(Attack, frozen=True):
+    steps: Steps
+    delta: Delta
 
-    alpha: Annotated[float, Meta(ge=0, le=1, description="Scale of the colour noise; 0 is grey noise only")]
-    mask: Annotated[
-        float, Meta(ge=0, le=10, description="Sigma of the centred Gaussian mask, in sides; 0 is no mask")
+
+class Cw(Attack, frozen=True):
+    steps: Steps
+    constant: Constant
+    rate: Annotated[float, Meta(gt=0, le=10, description="Adam's learning rate")]
+    confidence: Annotated[float, Meta(ge=0, le=100, description="The margin past which the pull stops")]
+
+
+class Lbfgs(Attack, frozen=True):
+    steps: Steps
+    constant: Constant
+
+
+class Greedy(Attack, frozen=True):
+    steps: Steps
+    pixels: Pixels
+    delta: Delta
+    distance: Annotated[
+        float, Meta(gt=0, le=1e6, description="Largest perceptual distance, for each 32x32 pixels")
     ]
-    sensitivity: Annotated[
-        float, Meta(ge=0, le=1, description="How far noise is kept out of flat regions; 0 is not at all")
-    ]
+
+
+class Jsma(Attack, frozen=True):
+    steps: Steps
+    pixels: Pixels
+
+
+class Minimal(Attack, frozen=True):
+    steps: Steps
+
+
+AnyAttack = Cw | Decoy | Fgsm | Greedy | Ifgsm | Jsma | Lbfgs | Mim | Minimal
+
+
+class Shaping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """How noise is shaped for the eye. The defaults leave it as it is."""
+
+    alpha: Alpha = 1
+    mask: Mask = 0
+    centre: Centre = "middle"
+    sensitivity: Sensitivity = 0
+    space: Space = "rgb"
+    in_loop: Annotated[bool, Meta(description="Shape inside the gradient, or else after the attack")] = True
+
+
+class Perturbation(Shaping, frozen=True, kw_only=True):
+    """An attack on one classifier, and its shaping."""
+
+    attack: AnyAttack
+
+
+class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    attack: AnyAttack
+    epsilon: Annotated[float, Meta(gt=0, le=64, description="Largest change to a pixel, in 8-bit levels")]
+    least: Annotated[
+        bool, Meta(description="Search for the least noise that makes the surrogates choose the decoy")
+    ] = False
+
+    alpha: Alpha
+    mask: Mask
+    centre: Centre = "middle"
+    sensitivity: Sensitivity
+    space: Space = "rgb"
     clarity: Annotated[
         float, Meta(ge=10, le=60, description="Noise is scaled down until a tile has this clarity, in dB")
     ]
@@ -79,6 +148,18 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
         if split_model(self.judge)[0] in {split_model(model)[0] for model in self.surrogates}:
             raise ValueError("The judge must not be one of the surrogates")
+        if isinstance(self.attack, Minimal) and not self.least:
+            raise ValueError("The minimal attack always searches for the least noise")
+
+    @property
+    def shaping(self) -> Shaping:
+        return Shaping(
+            alpha=self.alpha,
+            mask=self.mask,
+            centre=self.centre,
+            sensitivity=self.sensitivity,
+            space=self.space,
+        )
 
 
 def split_model(model: str) -> tuple[str, int]:

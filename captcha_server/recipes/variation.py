@@ -2,24 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 import msgspec
 
 from captcha_server.errors import CaptchaError
-from captcha_server.recipes.presets import PRESETS
-from captcha_server.recipes.schema import Recipe
+from captcha_server.recipes.schema import Perturbation, Recipe
+
+Variable = TypeVar("Variable", Recipe, Perturbation)
 
 
-def settings_of(attack: str) -> dict[str, dict[str, Any]]:
-    """The JSON schema of each setting that a recipe with this attack has."""
-    kind = type(PRESETS[attack].attack)
-    _, schemas = msgspec.json.schema_components([Recipe])
-    flat = schemas["Recipe"]["properties"] | schemas[kind.__name__]["properties"]
+def settings_of(recipe: Recipe | Perturbation) -> dict[str, dict[str, Any]]:
+    """The JSON schema of each of its settings, its attack's among them."""
+    schemas = _schemas()
+    flat = schemas[type(recipe).__name__]["properties"] | schemas[type(recipe.attack).__name__]["properties"]
     return {name: schema for name, schema in flat.items() if name not in ("attack", "name")}
 
 
-def vary(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
+def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
     """The recipe with some settings changed. Values may be text, and are checked against their ranges."""
     fields = msgspec.to_builtins(recipe)
     for name, value in changes.items():
@@ -28,9 +29,14 @@ def vary(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
             raise CaptchaError(f"The {holder['name']} attack has no setting {name}.")
         holder[name] = value
     try:
-        return msgspec.convert(fields, Recipe, strict=False)
+        return msgspec.convert(fields, type(recipe), strict=False)
     except msgspec.ValidationError as error:
         message = re.sub(
             r"(.*) - at `\$\.(?:attack\.)?(\w+).*", r"The setting \2 is not valid. \1", str(error)
         )
         raise CaptchaError(f"{message}.") from error
+
+
+@cache
+def _schemas() -> dict[str, Any]:
+    return msgspec.json.schema_components([Recipe, Perturbation])[1]

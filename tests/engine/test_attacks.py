@@ -2,9 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from msgspec.structs import asdict
 
-from captcha_server.adversarial.attacks import ATTACKS
+from captcha_server.adversarial.attacks import bind
 from captcha_server.adversarial.attacks.decoy import decoy_ascent
 from captcha_server.adversarial.distances import contrast
 from captcha_server.adversarial.easing import ease
@@ -23,8 +22,7 @@ def images():
 
 
 def attack(name, objective, images):
-    settings = PRESETS[name].attack
-    return ATTACKS[type(settings)](objective, images, EPSILON, **asdict(settings))
+    return bind(PRESETS[name].attack)(objective, images, EPSILON)
 
 
 def linear(weights):
@@ -32,7 +30,18 @@ def linear(weights):
 
 
 # Sign steps reach the optimum. The decoy attack leaves the pixels that matter least short of it.
-@pytest.mark.parametrize(("name", "share"), [("fgsm", 0.9999), ("mim", 0.9999), ("decoy", 0.95)])
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [
+        ("fgsm", 0.9999),
+        ("mim", 0.9999),
+        ("ifgsm", 0.9999),
+        ("lbfgs", 0.99),
+        ("cw", 0.95),
+        ("greedy", 0.9999),
+        ("decoy", 0.95),
+    ],
+)
 def test_attack_nears_the_optimum_of_a_linear_model_within_its_budget(name, share, images):
     weights = torch.randn_like(images)
     noise = attack(name, linear(weights), images)
@@ -40,7 +49,7 @@ def test_attack_nears_the_optimum_of_a_linear_model_within_its_budget(name, shar
     assert (linear(weights)(noise) > share * linear(weights)(EPSILON * weights.sign())).all()
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", ["decoy", "fgsm", "mim", "ifgsm", "cw", "lbfgs"])
 def test_shaping_is_inside_the_gradient(name, images):
     """With alpha 0 only the sum of a pixel's weights counts, which shaping afterwards would not know."""
     weights = torch.randn_like(images)
@@ -50,7 +59,7 @@ def test_shaping_is_inside_the_gradient(name, images):
     assert (linear(weights)(tiles - images) > 0.95 * best).all()
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name, recipe in PRESETS.items() if not recipe.least])
 def test_a_flat_objective_gives_no_noise(name, images):
     assert not attack(name, linear(0), images).any()
 

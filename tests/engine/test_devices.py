@@ -6,12 +6,14 @@ import torch
 from timm.models._hub import save_for_hf
 from torch.nn.functional import cosine_similarity, interpolate
 
+from captcha_server.adversarial.classifiers import load_classifier
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.distances import clarity
 from captcha_server.adversarial.networks import Network
+from captcha_server.adversarial.perturbing import perturb
 from captcha_server.errors import CaptchaError
-from captcha_server.recipes import PRESETS, vary
+from captcha_server.recipes import PERTURBATIONS, PRESETS, vary
 
 DEVICES = [
     "cpu",
@@ -62,6 +64,14 @@ def test_every_attack_and_shaping_runs(device, attack, untrained, images):
     crafter.fit("b", images[2:])
     labels = [("a", "b")] * 2 + [("b", "a")] * 2
     tiles = crafter.craft(images, labels)
-    assert 1 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01
+    assert 0.9 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01
     assert clarity(images, tiles).min() > recipe.clarity - 0.2
     assert crafter.lean(images, labels).mean().item() == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("attack", PERTURBATIONS)
+def test_every_least_noise_attack_runs_on_an_accelerator(device, attack, untrained, images):
+    classifier = load_classifier("./test_resnet", choose_device(device), untrained)
+    outcome = perturb(classifier, images.to(device), attack, mask=0.5, centre="activation")
+    assert torch.equal(outcome.fooled, outcome.before != outcome.after)

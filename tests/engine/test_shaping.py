@@ -6,7 +6,7 @@ import torch
 from scipy.ndimage import gaussian_filter, generic_filter
 
 from captcha_server.adversarial import shaping
-from captcha_server.adversarial.distances import clarity, colour_noise
+from captcha_server.adversarial.distances import clarity, colour_noise, sensitivity_map
 from captcha_server.adversarial.views import RandomViews
 
 RGB_TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
@@ -45,7 +45,7 @@ def test_sensitivity_is_one_over_the_local_deviation():
     images = torch.rand(1, 3, 12, 12)
     images[..., :5] = 0.5
     deviation = generic_filter(images.numpy(), np.std, size=(1, 1, 3, 3), mode="nearest")
-    assert np.allclose(shaping.sensitivity_map(images), 1 / deviation.clip(1 / 255), rtol=1e-4)
+    assert np.allclose(sensitivity_map(images), 1 / deviation.clip(1 / 255), rtol=1e-4)
     mask = shaping.sensitivity_mask(images, 1)(torch.ones_like(images))
     assert mask[..., :4].max() < 0.05
     assert mask[..., 6:].min() > 0.9

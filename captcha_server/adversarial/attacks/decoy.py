@@ -1,4 +1,5 @@
 import torch
+from torch import Tensor
 
 from captcha_server.adversarial.filters import recognition_band
 from captcha_server.adversarial.tensors import Images, Noise, Objective, gradient, l1_normalised, rms
@@ -10,7 +11,7 @@ _LARGEST_MOVE = 2.5
 def decoy_ascent(
     objective: Objective,
     images: Images,
-    epsilon: float,
+    epsilon: float | Tensor,
     *,
     steps: int,
     momentum: float,
@@ -22,11 +23,12 @@ def decoy_ascent(
     Steps keep the gradient's proportions, where a sign would spend the budget on pixels that do not matter,
     and they shrink, so that the last few views do not outweigh the rest.
     """
+    bound = torch.as_tensor(epsilon, device=images.device)
     noise = velocity = torch.zeros_like(images)
     for step in range(steps):
         slope = gradient(objective, images + noise)
         velocity = momentum * velocity + l1_normalised(slope - sparing * recognition_band(slope))
         move = torch.tanh(velocity / (_LARGEST_MOVE * rms(velocity)).clamp_min(1e-30))
         size = epsilon * stride * (1 - (1 - _LAST_STRIDE) * step / steps)
-        noise = (noise + size * move / rms(move).clamp_min(1e-30)).clamp(-epsilon, epsilon)
+        noise = (noise + size * move / rms(move).clamp_min(1e-30)).clamp(-bound, bound)
     return noise

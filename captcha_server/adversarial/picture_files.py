@@ -1,0 +1,109 @@
+"""`perturb` on files: reading them, attacking them in batches, and saving those that fool."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from captcha_server.adversarial.classifiers import Classifier
+from captcha_server.adversarial.distances import colour_noise, perceptual_distance
+from captcha_server.adversarial.perturbing import perturb
+from captcha_server.adversarial.sheets import Cell, amplified, thumbnail
+from captcha_server.adversarial.tensors import l2, to_images, to_pictures
+from captcha_server.decoding import decode_picture
+from captcha_server.errors import CaptchaError, UnusableError
+
+MAX_MEGAPIXELS = 25
+SHEET_SIDE = 300
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 16 * 224**2, "cuda": 64 * 224**2}
+
+
+@dataclass(frozen=True)
+class Report:
+    picture: str
+    fooled: bool
+    before: str
+    after: str
+    l2: float
+    largest_change: int
+    perceptual_distance: float
+    colour_noise: float
+    saved: str | None
+
+    def __str__(self) -> str:
+        if not self.fooled:
+            return f"{self.picture}: not fooled, still {self.before}. Nothing saved."
+        return (
+            f"{self.picture}: {self.before} -> {self.after}. L2 {self.l2:.3f}, largest change "
+            f"{self.largest_change}/255, perceptual distance {self.perceptual_distance:.0f}, "
+            f"colour noise {self.colour_noise:.2f}."
+        )
+
+
+def check_pictures(paths: Sequence[Path], out: Path) -> dict[Path, tuple[int, int]]:
+    """Each picture's size. Everything that would fail or overwrite is refused before any work is done."""
+    claimed: dict[str, Path] = {}
+    inputs = {path.resolve() for path in paths}
+    for path in paths:
+        if (other := claimed.setdefault(path.stem.casefold(), path)).resolve() != path.resolve():
+            raise CaptchaError(f"{other} and {path} would both be saved as {path.stem}.png.")
+        if (result := _result_path(path, out)).resolve() in inputs:
+            raise CaptchaError(f"Saving {result} would overwrite an original. Choose another --out.")
+    return {path: _read(path).size for path in claimed.values()}
+
+
+def perturb_files(
+    classifier: Classifier,
+    sizes: Mapping[Path, tuple[int, int]],
+    out: Path,
+    target: int | None,
+    **options: Any,
+) -> Iterator[tuple[Report, list[Cell]]]:
+    """A report on each picture, and its row of the sheet."""
+    device = classifier.backbone.mean.device
+    out.mkdir(parents=True, exist_ok=True)
+    for paths in _batches(sizes, _BATCH_PIXELS[device.type], classifier.side):
+        images = to_images([_read(path) for path in paths], device)
+        targets = None if target is None else [target] * len(paths)
+        outcome = perturb(classifier, images, targets=targets, **options)
+        for row, path in enumerate(paths):
+            clean, attacked = images[row, None], outcome.images[row, None]
+            fooled, noise, saved = bool(outcome.fooled[row]), attacked - clean, _result_path(path, out)
+            pictures = [to_pictures(shown)[0] for shown in (clean, attacked, amplified(noise))]
+            if fooled:
+                pictures[1].save(saved)
+            else:
+                saved.unlink(missing_ok=True)  # An earlier run's file would pass for this one's success.
+            report = Report(
+                picture=str(path),
+                fooled=fooled,
+                before=classifier.names[outcome.before[row]],
+                after=classifier.names[outcome.after[row]],
+                l2=l2(noise).item(),
+                largest_change=round(255 * noise.abs().max().item()),
+                perceptual_distance=perceptual_distance(clean, attacked).item(),
+                colour_noise=colour_noise(clean, attacked).item(),
+                saved=str(saved) if fooled else None,
+            )
+            captions = report.before, report.after if fooled else "not fooled", f"noise, L2 {report.l2:.3f}"
+            yield report, [(c, thumbnail(p, SHEET_SIDE)) for c, p in zip(captions, pictures, strict=True)]
+
+
+def _batches(sizes: Mapping[Path, tuple[int, int]], pixels: int, side: int) -> Iterator[list[Path]]:
+    for (width, height), group in groupby(sizes, sizes.__getitem__):
+        paths, count = list(group), max(1, pixels // max(width * height, side**2))
+        yield from (paths[start : start + count] for start in range(0, len(paths), count))
+
+
+def _result_path(path: Path, out: Path) -> Path:
+    return out / f"{path.stem}.png"
+
+
+def _read(path: Path) -> Image.Image:
+    try:
+        return decode_picture(path, MAX_MEGAPIXELS, min_side=8)
+    except UnusableError as error:
+        raise CaptchaError(f"{path} is {error}.") from error
