@@ -6,15 +6,28 @@ import click
 
 from captcha_server.cli.corpus import corpus
 from captcha_server.cli.failures import OneLineFailures
+from captcha_server.cli.perturb import perturb
 from captcha_server.cli.pool import export, generate
 from captcha_server.cli.recipe import recipe
+from captcha_server.cli.reproduce import reproduce
 from captcha_server.cli.serve import generator_service, serve, web_service
 from captcha_server.cli.site import site
 
 
 @click.group(
     cls=OneLineFailures,
-    commands=[serve, corpus, generate, site, export, recipe, web_service, generator_service],
+    commands=[
+        serve,
+        corpus,
+        generate,
+        site,
+        export,
+        recipe,
+        perturb,
+        reproduce,
+        web_service,
+        generator_service,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="captcha-server")

@@ -1,0 +1,1 @@
+"""The experiments of the two papers, with their published figures beside ours."""
