@@ -12,6 +12,7 @@ from captcha_server.adversarial.tensors import Images
 # Folding batch norm or changing the batch size moves a logit by less, so a success holds in other programs.
 SAFE_MARGIN = 1e-3
 _LARGEST_LEAD = 8
+_NEAR_LOG_ODDS = -2
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,16 @@ class Goal:
         excess = (top[:, :1] - top[:, 1:] - _LARGEST_LEAD).clamp_min(0)
         own, others = self._split(logits.scatter_add(1, places[:, :1], -excess).softmax(1))
         return self._signed(own - (k * others).logsumexp(1) / k)
+
+    def gap_from_afar(self, logits: Tensor, k: float = 100) -> Tensor:
+        """The gap, taken on log-probabilities while the goal is far off.
+
+        An unlikely class has almost no part in the gap's gradient, so the greedy algorithm would only swap
+        the two likeliest classes back and forth.
+        """
+        own, others = self._split(logits)
+        far = self.log_odds(logits) < _NEAR_LOG_ODDS
+        return torch.where(far, self._signed(own - (k * others).logsumexp(1) / k), self.gap(logits, k))
 
     def _split(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         places = self.labels[:, None]

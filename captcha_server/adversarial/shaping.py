@@ -9,7 +9,7 @@ from torch import Tensor
 
 from captcha_server.adversarial.distances import contrast, sensitivity_map
 from captcha_server.adversarial.filters import from_yuv, luma, to_yuv
-from captcha_server.adversarial.tensors import Images, Noise, Objective
+from captcha_server.adversarial.tensors import Images, Noise, Objective, clipped
 from captcha_server.recipes.schema import Shaping
 
 Step = Callable[[Noise], Noise]
@@ -55,7 +55,7 @@ def clarity_budget(images: Images, decibels: float) -> Step:
 def add_shaped(images: Images, noise: Noise, steps: Sequence[Step]) -> Images:
     for step in steps:
         noise = step(noise)
-    return (images + noise).clamp(0, 1)
+    return clipped(images + noise)
 
 
 def shaped(

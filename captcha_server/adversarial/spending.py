@@ -29,7 +29,7 @@ def spend(problem: Problem, attack: Attack, distance: float, *, robust: bool = F
     if robust:
         goal = replace(problem.goal, classifier=through_transformations(problem.goal.classifier))
         return problem.finished(march(replace(problem, goal=goal), bind(attack), _over_views, distance))
-    score = Goal.gap if isinstance(attack, Greedy) else Goal.log_odds
+    score = Goal.gap_from_afar if isinstance(attack, Greedy) else Goal.log_odds
     return problem.finished(march(problem, bind(attack), score, distance))
 
 

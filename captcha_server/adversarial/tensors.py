@@ -34,6 +34,12 @@ def straight_through(smooth: Tensor, exact: Tensor) -> Tensor:
     return exact.detach() + (smooth - smooth.detach())
 
 
+def clipped(images: Images) -> Images:
+    """Into [0, 1]. Black and white keep their gradient, which `clamp` would take, so they can be attacked."""
+    inside = images.detach().clamp(0, 1)
+    return straight_through(images, inside).where((images - inside).abs() < 1e-6, inside)
+
+
 def rounded(images: Images) -> Images:
     """As saved in 8 bits."""
     return (images * 255).round() / 255

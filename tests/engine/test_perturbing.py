@@ -60,6 +60,18 @@ def test_alpha_0_adds_no_colour(attack):
     assert chroma(noise).abs().mean() < 0.02 * noise.abs().mean()
 
 
+@pytest.mark.parametrize("attack", sorted(set(PERTURBATIONS) - {"cw"}))  # Its tanh is flat at the extremes.
+def test_pure_black_and_white_can_be_attacked(attack):
+    assert perturb(NETWORK, IMAGES.round(), attack).fooled.all()
+
+
+def test_greedy_reaches_a_target_that_starts_out_all_but_impossible():
+    def confident(images):
+        return 8 * NETWORK(images)
+
+    assert perturb(confident, IMAGES, "greedy", targets=NETWORK(IMAGES).argmin(1), steps=500).fooled.all()
+
+
 def test_minimal_needs_less_noise_than_any_other_attack():
     sizes = {attack: l2(perturb(NETWORK, IMAGES, attack).images - IMAGES).mean() for attack in PERTURBATIONS}
     assert min(sizes, key=sizes.get) == "minimal"

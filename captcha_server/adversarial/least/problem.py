@@ -7,7 +7,7 @@ from torch import Tensor
 from captcha_server.adversarial.activation import activation_centres
 from captcha_server.adversarial.goals import Goal, Score
 from captcha_server.adversarial.shaping import Shape
-from captcha_server.adversarial.tensors import Images, Noise, Objective, rounded, straight_through
+from captcha_server.adversarial.tensors import Images, Noise, Objective, clipped, rounded, straight_through
 from captcha_server.recipes.schema import Shaping
 
 
@@ -45,11 +45,11 @@ class Problem:
         noise = self.shape(noise)
         if self.eight_bit:  # The noise is rounded, not the sum, so that a grey half level stays grey.
             noise = straight_through(noise, rounded(noise))
-        return (self.images + noise).clamp(0, 1)
+        return clipped(self.images + noise)
 
     def seen(self, noise: Noise) -> Images:
         """What the attack takes its noise to give."""
-        return self.finished(noise) if self.in_loop else (self.images + self.shape.to_rgb(noise)).clamp(0, 1)
+        return self.finished(noise) if self.in_loop else clipped(self.images + self.shape.to_rgb(noise))
 
     def objective(self, score: Score) -> Objective:
         origin = self.origin

@@ -24,7 +24,7 @@ def ladder_of(problem: Problem, attack: Attack) -> Ladder:
         case Lbfgs():
             return ladders.constant_ladder(problem, attack)
         case Greedy():
-            return ladders.stretch_ladder(march(problem, bind(attack), Goal.gap))
+            return ladders.stretch_ladder(march(problem, bind(attack), Goal.gap_from_afar))
         case Ifgsm() | Jsma():
             return ladders.stretch_ladder(march(problem, bind(attack), Goal.log_odds))
         case Minimal():
