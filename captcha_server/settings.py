@@ -24,7 +24,12 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
     tile_days: Annotated[float, Meta(gt=0)] = 7
     challenge_seconds: Annotated[int, Meta(ge=1, le=3600)] = 180
-    token_seconds: Annotated[int, Meta(ge=1, le=3600)] = 120
+    token_seconds: Annotated[int, Meta(ge=1, le=3600)] | None = None
+    grid_hashes: Annotated[int, Meta(ge=1, le=10**7)] = 60_000
+    proof_hashes: Annotated[int, Meta(ge=1, le=10**5)] = 600
+    proof_seconds: Annotated[int, Meta(ge=0, le=600)] = 20
+    trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
+    test_keys: bool = False
 
 
 def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:

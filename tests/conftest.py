@@ -1,13 +1,18 @@
 import os
+import time
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings as hypothesis_settings
+from msgspec.structs import replace
 
 from captcha_server.cli import main
 from captcha_server.db import open_database
 from captcha_server.settings import read_settings
+from captcha_server.web import create_app
+from tests.support.pools import add_pictures, stock_without_noise
 from tests.support.postgres import fresh_database, running_postgres
+from tests.support.visits import Visit
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
@@ -21,6 +26,7 @@ def data_dir(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("CAPTCHA_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setenv("CAPTCHA_GRID_HASHES", "64")  # Real work, but little of it.
     return tmp_path / "data"
 
 
@@ -40,7 +46,8 @@ def each_database(request, data_dir, monkeypatch):
 def settings(request):
     if "each_database" in request.fixturenames:
         request.getfixturevalue("each_database")
-    return read_settings()
+    marked = request.node.get_closest_marker("settings")
+    return replace(read_settings(), **(marked.kwargs if marked else {}))
 
 
 @pytest.fixture
@@ -48,6 +55,28 @@ def engine(settings):
     engine = open_database(settings)
     yield engine
     engine.dispose()
+
+
+@pytest.fixture
+def app(engine, settings):
+    app = create_app(settings)
+    yield app
+    app.extensions["gate"].ledger.flush()
+
+
+@pytest.fixture
+def visit(engine, app):
+    add_pictures(engine, {"ant": 7, "bee": 7})
+    stock_without_noise(engine)
+    return Visit.to_new_site(engine, app)
+
+
+@pytest.fixture
+def advance_clock(monkeypatch):
+    """Stops the clock, and moves it on by so many seconds at each call."""
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 
 @pytest.fixture

@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
+from captcha_server.challenges.sites import Site, list_sites
 from captcha_server.db import open_database
 from captcha_server.db.schema import REVISION, metadata
 from captcha_server.errors import CaptchaError
@@ -20,9 +22,23 @@ def test_the_migrations_build_the_schema(each_database, engine):
         assert context.get_current_revision() == REVISION
 
 
+def test_a_database_of_the_first_schema_keeps_its_sites(each_database, settings, monkeypatch):
+    with monkeypatch.context() as old:
+        old.setattr(command, "upgrade", lambda config, _, upgrade=command.upgrade: upgrade(config, "0001"))
+        engine = open_database(settings)
+    with engine.begin() as connection:
+        connection.execute(
+            text("""INSERT INTO sites VALUES ('key', 'digest', '["example.com"]', FALSE, 0)""")
+        )
+    engine.dispose()
+    engine = open_database(settings)
+    assert list_sites(engine) == [Site("key", ["example.com"])]
+    engine.dispose()
+
+
 def test_commands_that_start_together_migrate_once(each_database, cli):
-    command = [sys.executable, "-m", "captcha_server", "site", "add", "example.com"]
-    assert [process.wait() for process in [subprocess.Popen(command) for _ in range(4)]] == [0] * 4
+    adding = [sys.executable, "-m", "captcha_server", "site", "add", "example.com"]
+    assert [process.wait() for process in [subprocess.Popen(adding) for _ in range(4)]] == [0] * 4
     assert len(cli("site", "list").stdout.splitlines()) == 4
 
 

@@ -1,17 +1,24 @@
-"""The life of a challenge: issued, answered once, and its token verified once."""
+"""The life of a challenge: bought with work, answered once, and graded alone or with a second grid."""
 
-import time
-from collections.abc import Collection
+import struct
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.dealer import Dealer
 from captcha_server.challenges.ledger import Ledger
+from captcha_server.challenges.limits import Limits
+from captcha_server.challenges.misses import MOST_MISSES_A_GRID
+from captcha_server.challenges.proof_route import ProofRoute
+from captcha_server.challenges.puzzles import Task
 from captcha_server.challenges.refusals import Reason, RefusedError
-from captcha_server.challenges.sites import Site, site_by_secret, site_by_sitekey
-from captcha_server.challenges.tickets import Seal, Ticket, spend
+from captcha_server.challenges.sites import Site
+from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, spend
+from captcha_server.challenges.tokens import Pass, Purpose, Tokens
+from captcha_server.challenges.toll import Toll, Work
+from captcha_server.challenges.visitors import Visitor, client_hash
 from captcha_server.db.secrets import install_secret
 from captcha_server.settings import Settings
 
@@ -20,91 +27,116 @@ from captcha_server.settings import Settings
 class Challenge:
     id: str
     category: str
+    language: str | None
+    """The category's, if it was translated."""
     tiles: list[bytes]
     expires_in: int
+    step: int
+    steps: int
+    next: Task
+    """The work for another grid, which the widget does while the visitor chooses."""
 
 
 @dataclass(frozen=True)
-class Pass:
-    token: str
-    expires_in: int
+class NoPass:
+    unfinished: bool
+    """A second grid is owed. Nothing says whether the first was right."""
+    history: str
 
 
 class Gate:
-    """Each method raises RefusedError with its reason. Hostnames are as `parse_hostname` gives them."""
+    """Each method raises RefusedError with its reason."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self.ledger = Ledger(engine)
         self._engine, self._settings = engine, settings
-        self._dealer = Dealer()
-        # Separate keys, so that a challenge id can never pass for a token.
-        self._challenges = Seal(install_secret(engine, "challenges"))
-        self._tokens = Seal(install_secret(engine, "tokens"))
+        self._dealer, self._toll = Dealer(), Toll(engine, settings)
+        self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
+        self._client_secret = install_secret(engine, "clients")
+        self.ledger, self.tokens = Ledger(engine), Tokens(engine)
+        self.proofs = ProofRoute(engine, settings, self._dealer, self._toll, self.tokens)
 
     def is_ready(self) -> bool:
         with self._engine.connect() as connection:
             return bool(self._dealer.deck(connection, starter=True))
 
-    def issue(self, sitekey: str, hostname: str) -> Challenge:
+    def visitor(self, sitekey: str, hostname: str, address: str) -> Visitor:
+        return Visitor(sitekey, hostname, client_hash(self._client_secret, address))
+
+    def puzzle(self, visitor: Visitor) -> tuple[Task, Site]:
         with self._engine.connect() as connection:
-            dealt = self._dealer.deal(connection, _site(connection, sitekey, hostname).gets_starter)
-        if dealt is None:
-            raise RefusedError(Reason.POOL_EMPTY)
+            site = visitor.site(connection)
+            if not self._dealer.deck(connection, site.gets_starter):
+                raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
+            return self._toll.task(visitor, Limits(site, visitor.client).terms(connection)), site
+
+    def issue(
+        self, visitor: Visitor, work: Work, history: str = "", languages: Sequence[str] = ()
+    ) -> Challenge:
+        paid = self._toll.checked(visitor, work)
+        earlier = visitor.opened(self._histories, history) if history else None
+        past = earlier.history if earlier else History()
+        with self._engine.connect() as connection:
+            site = visitor.site(connection)
+            if not (dealt := self._dealer.deal(connection, site.gets_starter)):
+                raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
+            if earlier and not spend(connection, earlier):
+                raise RefusedError(Reason.ALREADY_ANSWERED)
+            terms = self._toll.collect(connection, visitor, site, paid, failure=not past.first_grid)
+            connection.commit()
         grid, tiles = dealt
-        self.ledger.record(grid)
-        now, seconds = time.time(), self._settings.challenge_seconds
-        ticket = Ticket(sitekey, hostname, int(now), now + seconds, _spelled(grid.answer))
-        return Challenge(self._challenges.close(ticket), grid.category, tiles, seconds)
+        self.ledger.record_showing(grid)
+        step, seconds = 2 if past.first_grid else 1, self._settings.challenge_seconds
+        secrets = {"answer": _spelled(grid.answer), "sources": _packed(grid.source_ids, GRID_SIZE)}
+        steps = max(step, terms.grids)
+        ticket = visitor.ticket(
+            GridTicket, seconds, client=visitor.client, history=past, grids=steps, **secrets
+        )
+        language = next((language for language in languages if language in grid.translations), None)
+        name = grid.translations[language] if language else grid.category
+        task = self._toll.task(visitor, terms)
+        return Challenge(self._grids.close(ticket), name, language, tiles, seconds, step, steps, task)
 
     def answer(
-        self, sitekey: str, hostname: str, challenge_id: str, selected: Collection[int]
-    ) -> Pass | None:
-        """A pass for exactly the right tiles. A wrong answer spends the challenge too."""
-        challenge = self._challenges.open(challenge_id)
-        if challenge is None or (challenge.sitekey, challenge.hostname) != (sitekey, hostname):
-            raise RefusedError(Reason.INVALID_CHALLENGE)
-        if challenge.expired:
-            raise RefusedError(Reason.EXPIRED_CHALLENGE)
-        with self._engine.connect() as connection:
-            _site(connection, sitekey, hostname)
-            if not spend(connection, challenge):
-                raise RefusedError(Reason.ALREADY_ANSWERED)
-        if _spelled(selected) != challenge.answer:
-            return None
-        seconds = self._settings.token_seconds
-        token = Ticket(sitekey, hostname, challenge.issued_at, time.time() + seconds, answer="")
-        return Pass(self._tokens.close(token), seconds)
-
-    def verify(self, secret: str, token: str, sitekey: str = "") -> Ticket:
-        """Spend a token. Only its own site can, so a refusal for any other cause leaves it whole."""
-        if not secret:
-            raise RefusedError(Reason.MISSING_SECRET)
-        with self._engine.connect() as connection:
-            site = site_by_secret(connection, secret)
-            if site is None:
-                raise RefusedError(Reason.INVALID_SECRET)
-            if sitekey and sitekey != site.sitekey:
-                raise RefusedError(Reason.SITEKEY_MISMATCH)
-            if not token:
-                raise RefusedError(Reason.MISSING_TOKEN)
-            ticket = self._tokens.open(token)
-            if ticket is None or ticket.sitekey != site.sitekey or not site.allows(ticket.hostname):
-                raise RefusedError(Reason.INVALID_TOKEN)
-            if ticket.expired:
-                raise RefusedError(Reason.EXPIRED_TOKEN)
+        self, visitor: Visitor, challenge: str, selected: Collection[int], purpose: Purpose
+    ) -> Pass | NoPass:
+        """A pass for exactly the right tiles. Any answer spends the challenge."""
+        ticket = visitor.opened(self._grids, challenge)
+        past, marks = (
+            ticket.history,
+            zip(_unpacked(ticket.sources), _spelled(selected), ticket.answer, strict=True),
+        )
+        wrong = [source for source, given, expected in marks if given != expected]
+        with self._engine.begin() as connection:
+            limits = Limits(visitor.site(connection), ticket.client)
+            # Terms are read again, so that grids saved up before a step-up do not escape it.
+            unfinished = not past.first_grid and max(ticket.grids, limits.terms(connection).grids) > 1
+            passed = past.first_right and not wrong and not unfinished
             if not spend(connection, ticket):
-                raise RefusedError(Reason.ALREADY_VERIFIED)
-        return ticket
-
-
-def _site(connection: Connection, sitekey: str, hostname: str) -> Site:
-    site = site_by_sitekey(connection, sitekey)
-    if site is None:
-        raise RefusedError(Reason.INVALID_SITEKEY)
-    if not site.allows(hostname):
-        raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
-    return site
+                raise RefusedError(Reason.ALREADY_ANSWERED)
+            if passed:
+                limits.forgive(connection, grids=2 if past.first_grid else 1)
+        if passed:
+            revealed = _unpacked(past.first_grid + ticket.sources)
+            self.ledger.record_pass(revealed, ticket.client, _unpacked(past.missed))
+            return self.tokens.grant(visitor, ticket, "grid", purpose)
+        # People slip on a tile or two. An answer further off says nothing about any one picture.
+        missed = wrong if 0 < len(wrong) <= MOST_MISSES_A_GRID else _unpacked(past.missed)
+        history = History(
+            ticket.sources if unfinished else b"",
+            not (unfinished and wrong),
+            _packed(missed, MOST_MISSES_A_GRID),
+        )
+        note = visitor.ticket(HistoryTicket, self._settings.challenge_seconds, history=history)
+        return NoPass(unfinished, self._histories.close(note))
 
 
 def _spelled(places: Collection[int]) -> str:
     return "".join("1" if place in places else "0" for place in range(GRID_SIZE))
+
+
+def _packed(source_ids: Sequence[int], room: int) -> bytes:
+    return struct.pack(f">{len(source_ids)}I", *source_ids).ljust(4 * room, b"\0")
+
+
+def _unpacked(packed: bytes) -> list[int]:
+    return [source_id for (source_id,) in struct.iter_unpack(">I", packed) if source_id]

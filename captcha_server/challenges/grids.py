@@ -18,6 +18,7 @@ _UNPREDICTABLE = random.SystemRandom()
 @dataclass(frozen=True)
 class Grid:
     category: str
+    translations: Mapping[str, str]
     source_ids: list[int]
     tile_ids: list[int]
     answer: list[int]
@@ -27,7 +28,9 @@ class Grid:
 class Deck:
     """Every question of one corpus, with its true sources and its decoy ones."""
 
-    def __init__(self, served: Sequence[ServedSource], names: Mapping[int, str]) -> None:
+    def __init__(
+        self, served: Sequence[ServedSource], names: Mapping[int, tuple[str, Mapping[str, str]]]
+    ) -> None:
         self._served, self._names = served, names
         self._questions: dict[int, list[ServedSource]] = defaultdict(list)
         for source in served:
@@ -36,7 +39,8 @@ class Deck:
 
     @classmethod
     def load(cls, connection: Connection, corpus: Corpus) -> Self:
-        names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+        rows = connection.execute(select(categories.c.id, categories.c.name, categories.c.translations))
+        names = {category_id: (name, translations) for category_id, name, translations in rows}
         return cls(serving(connection, corpus)[1], names)
 
     def __bool__(self) -> bool:
@@ -49,4 +53,4 @@ class Deck:
             drawn = rng.sample(self._questions[question], GRID_SIZE)
             if answer := [place for place, source in enumerate(drawn) if source.category == question]:
                 tile_ids = [rng.choice(source.tile_ids) for source in drawn]
-                return Grid(self._names[question], [source.id for source in drawn], tile_ids, answer)
+                return Grid(*self._names[question], [source.id for source in drawn], tile_ids, answer)

@@ -1,13 +1,17 @@
-"""Counting showings in memory and writing them in batches."""
+"""Counting what visitors saw, learned and missed in memory, and writing it in batches."""
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from sqlalchemy import Engine, bindparam
+from sqlalchemy import Engine, Table, bindparam
 from sqlalchemy.exc import DBAPIError
 
+from captcha_server.challenges.buckets import forget_drained
 from captcha_server.challenges.grids import Grid
+from captcha_server.challenges.misses import count_misses
 from captcha_server.challenges.tickets import forget_expired
 from captcha_server.db.schema import sources, tiles
 
@@ -16,37 +20,56 @@ _FLUSH_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Page:
+    counts: dict[tuple[Table, str], Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    misses: list[tuple[str, Sequence[int]]] = field(default_factory=list)
+
+
 class Ledger:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._lock = threading.Lock()
-        self._shown: list[Grid] = []
+        self._page: _Page | None = None
 
-    def record(self, grid: Grid) -> None:
+    def record_showing(self, grid: Grid) -> None:
         with self._lock:
-            if not self._shown:
-                # Not a daemon, so a worker that is told to stop writes its counts first.
-                timer = threading.Timer(_FLUSH_SECONDS, self.flush)
-                timer.daemon = False
-                timer.start()
-            self._shown.append(grid)
+            page = self._open_page()
+            page.counts[sources, "showings"].update(grid.source_ids)
+            page.counts[tiles, "showings"].update(grid.tile_ids)
+
+    def record_pass(self, revealed: Sequence[int], client: str, missed: Sequence[int]) -> None:
+        with self._lock:
+            page = self._open_page()
+            page.counts[sources, "reveals"].update(revealed)
+            if missed:
+                page.misses.append((client, missed))
 
     def flush(self) -> None:
         with self._lock:
-            grids, self._shown = self._shown, []
-        if not grids:
+            page, self._page = self._page, None
+        if not page:
             return
-        showings = {
-            sources: Counter(source_id for grid in grids for source_id in grid.source_ids),
-            tiles: Counter(tile_id for grid in grids for tile_id in grid.tile_ids),
-        }
         try:
+            for (table, column), counts in page.counts.items():
+                update = table.update().where(table.c.id == bindparam("row"))
+                # In id order, and a transaction each, or two workers could deadlock on PostgreSQL.
+                rows = [{"row": row, "count": count} for row, count in sorted(counts.items())]
+                with self._engine.begin() as connection:
+                    connection.execute(update.values({column: table.c[column] + bindparam("count")}), rows)
+            for client, missed in page.misses:
+                count_misses(self._engine, client, missed)
             with self._engine.begin() as connection:
-                for table, counts in showings.items():
-                    update = table.update().where(table.c.id == bindparam("row"))
-                    # In id order, or two workers could deadlock on PostgreSQL.
-                    rows = [{"row": row, "count": count} for row, count in sorted(counts.items())]
-                    connection.execute(update.values(showings=table.c.showings + bindparam("count")), rows)
                 forget_expired(connection)
+                forget_drained(connection)
         except DBAPIError as error:
-            log.warning("The showings of %d challenges went uncounted: %s", len(grids), error.orig)
+            log.warning("Some showings went uncounted: %s", error.orig)
+
+    def _open_page(self) -> _Page:
+        if not self._page:
+            self._page = _Page()
+            # Not a daemon, so a worker that is told to stop writes its counts first.
+            timer = threading.Timer(_FLUSH_SECONDS, self.flush)
+            timer.daemon = False
+            timer.start()
+        return self._page

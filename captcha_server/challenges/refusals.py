@@ -11,6 +11,11 @@ class Reason(StrEnum):
     INVALID_CHALLENGE = "invalid-challenge"
     EXPIRED_CHALLENGE = "expired-challenge"
     ALREADY_ANSWERED = "already-answered"
+    WRONG_SOLUTION = "wrong-solution"
+    MORE_WORK = "more-work"
+    TOO_SOON = "too-soon"
+    RATE_LIMITED = "rate-limited"
+    QUOTA_SPENT = "quota-spent"
 
     MISSING_SECRET = "missing-input-secret"
     INVALID_SECRET = "invalid-input-secret"
@@ -19,9 +24,10 @@ class Reason(StrEnum):
     EXPIRED_TOKEN = "expired-input-response"
     ALREADY_VERIFIED = "already-seen-response"
     SITEKEY_MISMATCH = "sitekey-secret-mismatch"
+    NOT_THE_TEST_TOKEN = "not-using-dummy-passcode"
 
 
 class RefusedError(Exception):
-    def __init__(self, reason: Reason) -> None:
+    def __init__(self, reason: Reason, retry_after: int | None = None) -> None:
         super().__init__(reason)
-        self.reason = reason
+        self.reason, self.retry_after = reason, retry_after

@@ -8,13 +8,15 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import urlsplit
 
 import idna
 from sqlalchemy import Connection, Engine, bindparam, select
 from sqlalchemy.exc import IntegrityError
 
+from captcha_server.challenges.difficulty import DEFAULT_DIFFICULTY, DIFFICULTIES, Difficulty
 from captcha_server.db.schema import sites
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
@@ -22,7 +24,14 @@ from captcha_server.errors import CaptchaError
 DEMO_SITEKEY = "demo"
 
 _SITEKEY = re.compile(r"[a-z0-9-]{1,36}")
-_SITES = select(sites.c.sitekey, sites.c.hostnames, sites.c.allow_starter)
+_SITES = select(
+    sites.c.sitekey,
+    sites.c.hostnames,
+    sites.c.allow_starter,
+    sites.c.difficulty,
+    sites.c.contact,
+    sites.c.proof_route,
+)
 _BY_SITEKEY = _SITES.where(sites.c.sitekey == bindparam("sitekey"))
 _BY_SECRET = _SITES.where(sites.c.secret_digest == bindparam("digest"))
 
@@ -31,7 +40,15 @@ _BY_SECRET = _SITES.where(sites.c.secret_digest == bindparam("digest"))
 class Site:
     sitekey: str
     hostnames: Sequence[str]
-    allow_starter: bool
+    allow_starter: bool = False
+    difficulty: str = DEFAULT_DIFFICULTY
+    contact: str = ""
+    """A link for visitors who can pass by neither route."""
+    proof_route: bool = True
+
+    @property
+    def level(self) -> Difficulty:
+        return DIFFICULTIES[self.difficulty]
 
     def allows(self, hostname: str) -> bool:
         """A hostname covers its subdomains. The demo lives wherever the server is reached."""
@@ -57,9 +74,11 @@ def parse_hostname(text: str) -> str:
     return idna.encode(host, uts46=True).decode()
 
 
-def add_site(engine: Engine, hostnames: Sequence[str], allow_starter: bool = False) -> tuple[Site, str]:
+def add_site(engine: Engine, hostnames: Sequence[str], **options: Any) -> tuple[Site, str]:
     """The new site and its secret, which is stored only as a hash."""
-    site = Site(str(uuid.uuid4()), list(dict.fromkeys(map(_checked_hostname, hostnames))), allow_starter)
+    site = Site(
+        str(uuid.uuid4()), list(dict.fromkeys(map(_checked_hostname, hostnames))), **_checked(options)
+    )
     secret = f"0x{secrets.token_hex(20)}"
     _insert(engine, site, secret)
     return site, secret
@@ -79,9 +98,15 @@ def list_sites(engine: Engine) -> list[Site]:
         return [Site(*row) for row in rows]
 
 
+def change_site(engine: Engine, sitekey: str, **options: Any) -> Site:
+    site = replace(_listed_site(engine, sitekey), **_checked(options))
+    with engine.begin() as connection:
+        connection.execute(sites.update().where(sites.c.sitekey == sitekey).values(vars(site)))
+    return site
+
+
 def remove_site(engine: Engine, sitekey: str) -> None:
-    if sitekey not in {site.sitekey for site in list_sites(engine)}:
-        raise CaptchaError(f"No site has the sitekey {sitekey!r}. `site list` shows those there are.")
+    _listed_site(engine, sitekey)
     with engine.begin() as connection:
         connection.execute(sites.delete().where(sites.c.sitekey == sitekey))
 
@@ -94,6 +119,27 @@ def site_by_sitekey(connection: Connection, sitekey: str) -> Site | None:
 def site_by_secret(connection: Connection, secret: str) -> Site | None:
     row = connection.execute(_BY_SECRET, {"digest": _digest(secret)}).first()
     return Site(*row) if row else None
+
+
+def _listed_site(engine: Engine, sitekey: str) -> Site:
+    for site in list_sites(engine):
+        if site.sitekey == sitekey:
+            return site
+    raise CaptchaError(f"No site has the sitekey {sitekey!r}. `site list` shows those there are.")
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("difficulty", DEFAULT_DIFFICULTY) not in DIFFICULTIES:
+        raise CaptchaError(f"A difficulty is one of {', '.join(DIFFICULTIES)}.")
+    if not (contact := options.get("contact", "").strip()):
+        return options | {"contact": ""} if "contact" in options else options
+    link = f"mailto:{contact}" if re.fullmatch(r"[^\s:@/]+@[^\s:@/]+", contact) else contact
+    # The widget shows it as a link, so no scheme that runs a script.
+    if not (link.isprintable() and re.fullmatch(r"(?i)(https?://|mailto:|tel:)\S{3,500}", link)):
+        raise CaptchaError(
+            "A contact is an email address, or a link that starts with https://, mailto: or tel:."
+        )
+    return options | {"contact": link}
 
 
 def _insert(engine: Engine, site: Site, secret: str) -> None:

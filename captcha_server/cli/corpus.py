@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def corpus() -> None:
-    """Import, list and remove your pictures."""
+    """Import, review and remove your pictures."""
 
 
 @corpus.command()
@@ -68,6 +68,46 @@ def remove(category: str, pictures: tuple[str, ...]) -> None:
     engine, _ = open_install()
     click.echo(f"Removed {remove_sources(engine, category, pictures)}.")
     _echo_shortage(engine)
+
+
+@corpus.command()
+@click.argument("category")
+@click.argument("names", metavar="[LANGUAGE=NAME]...", nargs=-1)
+def translate(category: str, names: tuple[str, ...]) -> None:
+    """Name a CATEGORY in other languages, as in de=Hund. An empty NAME removes one."""
+    from captcha_server.corpus.translations import translate_category
+
+    if stray := [name for name in names if "=" not in name]:
+        raise CaptchaError(f"{stray[0]!r} is not LANGUAGE=NAME, as in de=Hund.")
+    kept = translate_category(open_install()[0], category, dict(name.split("=", 1) for name in names))
+    click.echo("\n".join(f"{language:<6} {name}" for language, name in kept.items()) or "No translations.")
+
+
+@corpus.command()
+@click.option("--all", "everything", is_flag=True, help="List every picture, with its counts.")
+@json_option
+def review(everything: bool, as_json: bool) -> None:
+    """List the pictures that were set aside because people get them wrong."""
+    from captcha_server.corpus.review import exposure
+
+    rows = exposure(open_install()[0], set_aside_only=not everything)
+    if as_json:
+        echo_json(rows)
+        return
+    click.echo("   shown revealed   missed  picture" if rows else "No pictures to review.")
+    for row in rows:
+        counts = " ".join(f"{row[count]:>8}" for count in ("showings", "reveals", "misses"))
+        click.echo(f"{counts}  {row['category']}/{row['picture']}{' (set aside)' * row['set_aside']}")
+
+
+@corpus.command()
+@click.argument("category")
+@click.argument("pictures", nargs=-1)
+def restore(category: str, pictures: tuple[str, ...]) -> None:
+    """Put a CATEGORY's set-aside pictures back in service, or only the named PICTURES."""
+    from captcha_server.corpus.review import restore_sources
+
+    click.echo(f"Restored {restore_sources(open_install()[0], category, pictures)}.")
 
 
 def _echo_shortage(engine: "Engine") -> None:

@@ -1,6 +1,34 @@
+from collections.abc import Callable
+from typing import Any
+
 import click
 
+from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
+
+
+def _site_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--allow-starter/--no-allow-starter",
+            default=None,
+            help="Use the weak, public starter corpus until yours serves.",
+        ),
+        click.option(
+            "--proof-route/--no-proof-route",
+            default=None,
+            help="Offer a route without pictures. On at first.",
+        ),
+        click.option("--contact", help="An email address or link for visitors who cannot pass."),
+        click.option(
+            "--difficulty",
+            type=click.Choice(list(DIFFICULTIES), case_sensitive=False),
+            help="Normal at first.",
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -10,38 +38,50 @@ def site() -> None:
 
 @site.command()
 @click.argument("hostnames", metavar="HOSTNAME...", nargs=-1, required=True)
-@click.option("--allow-starter", is_flag=True, help="Use the weak, public starter corpus until yours serves.")
+@_site_options
 @json_option
-def add(hostnames: tuple[str, ...], allow_starter: bool, as_json: bool) -> None:
+def add(hostnames: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Make a sitekey and a secret. Each HOSTNAME covers its subdomains."""
     from captcha_server.challenges.sites import add_site
     from captcha_server.corpus.readiness import usable_sources
     from captcha_server.db.schema import Corpus
 
     engine, _ = open_install()
-    added, secret = add_site(engine, hostnames, allow_starter)
+    added, secret = add_site(engine, hostnames, **given_settings(options))
     if as_json:
         echo_json({"sitekey": added.sitekey, "secret": secret, "hostnames": added.hostnames})
         return
     click.echo(f"Hostnames: {', '.join(added.hostnames)}")
     click.echo(f"Sitekey:   {added.sitekey}")
     click.echo(f"Secret:    {secret} (shown only now)")
+    if not added.contact:
+        click.echo("Visitors who cannot pass need a way to reach you: `site set SITEKEY --contact ADDRESS`.")
     with engine.connect() as connection:
         if not added.gets_starter and not usable_sources(connection, Corpus.OWN):
             click.echo("This site gets challenges once you import pictures of your own with `corpus add`.")
 
 
+@site.command("set")
+@click.argument("sitekey")
+@_site_options
+def set_options(sitekey: str, **options: Any) -> None:
+    """Change a site's options. Running servers follow at once."""
+    from captcha_server.challenges.sites import change_site
+
+    echo_json(vars(change_site(open_install()[0], sitekey, **given_settings(options))))
+
+
 @site.command("list")
 @json_option
 def list_sites(as_json: bool) -> None:
-    """Show each site's sitekey and hostnames."""
+    """Show each site's sitekey, difficulty and hostnames."""
     from captcha_server.challenges import sites
 
     listed = sites.list_sites(open_install()[0])
     if as_json:
         echo_json([vars(site) for site in listed])
     else:
-        lines = [f"{site.sitekey}  {', '.join(site.hostnames)}" for site in listed]
+        lines = [f"{site.sitekey}  {site.difficulty:<6}  {', '.join(site.hostnames)}" for site in listed]
         click.echo("\n".join(lines) or "No sites yet. `site add HOSTNAME` registers one.")
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError
@@ -63,3 +63,13 @@ def count_sources(connection: Connection, corpus: Corpus) -> dict[str, int]:
 def source_names(connection: Connection, category: str) -> Sequence[str]:
     in_category = sources.c.category_id == own_category(connection, category)
     return connection.scalars(select(sources.c.name).where(in_category).order_by(sources.c.name)).all()
+
+
+def named_sources(connection: Connection, category: str, names: Sequence[str]) -> ColumnElement[bool]:
+    """The condition for these pictures of a category or, with no names, for all of it."""
+    in_category = sources.c.category_id == own_category(connection, category)
+    if not (wanted := {tidy_name(name) for name in names}):
+        return in_category
+    if unknown := wanted.difference(source_names(connection, category)):
+        raise CaptchaError(f"The category {category!r} has no picture {min(unknown)!r}.")
+    return in_category & sources.c.name.in_(wanted)

@@ -2,23 +2,19 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Engine, exists, select
 
-from captcha_server.corpus.categories import own_category, source_names, tidy_name
+from captcha_server.corpus.categories import named_sources, own_category, source_names
 from captcha_server.corpus.decoys import assign_decoys
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources, tiles
-from captcha_server.errors import CaptchaError
 
 
 def remove_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> int:
     """Remove the named pictures of a category, or all of it, with their tiles. Returns how many."""
     with changing_pool(engine) as connection:
         category_id = own_category(connection, category)
-        delete = sources.delete().where(sources.c.category_id == category_id)
-        if wanted := {tidy_name(name) for name in names}:
-            if unknown := wanted.difference(source_names(connection, category)):
-                raise CaptchaError(f"The category {category!r} has no picture {min(unknown)!r}.")
-            delete = delete.where(sources.c.name.in_(wanted))
-        removed = connection.execute(delete).rowcount
+        removed = connection.execute(
+            sources.delete().where(named_sources(connection, category, names))
+        ).rowcount
         if not source_names(connection, category):
             _withdraw_decoy(connection, category_id)
         assign_decoys(connection, Corpus.OWN)

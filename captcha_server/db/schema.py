@@ -16,9 +16,10 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    true,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
@@ -76,6 +77,7 @@ categories = Table(
     _column("corpus", Text),
     _column("key", Text),
     _column("name", Text),
+    _column("translations", JSON, server_default="{}"),
     UniqueConstraint("corpus", "key"),
     sqlite_autoincrement=True,
 )
@@ -91,6 +93,9 @@ sources = Table(
     _column("pixel_digest", LargeBinary, unique=True),
     _column("thumbnail", LargeBinary),
     _column("showings", BigInteger, server_default="0"),
+    _column("reveals", BigInteger, server_default="0"),
+    _column("misses", BigInteger, server_default="0"),
+    Column("set_aside_at", Double),
     _column("rejections", Integer, server_default="0"),
     _column("rejected_at", Double, server_default="0"),
     _column("leased_until", Double, server_default="0"),
@@ -132,10 +137,27 @@ sites = Table(
     _column("secret_digest", LargeBinary, unique=True),
     _column("hostnames", JSON),
     _column("allow_starter", Boolean),
+    _column("difficulty", Text, server_default="normal"),
+    _column("contact", Text, server_default=""),
+    _column("proof_route", Boolean, server_default=true()),
     _column("created_at", Double),
 )
 
-# Challenges that were answered and tokens that were verified, until they would have expired anyway.
+# Puzzles, challenges and tokens that were used, until they would have expired anyway.
 spent = Table(
-    "spent", metadata, _column("nonce", Text, primary_key=True), _column("expires_at", Double, index=True)
+    "spent",
+    metadata,
+    _column("nonce", Text, primary_key=True),
+    _column("expires_at", Double, index=True),
+    Column("retry_key", Text),
+)
+
+# Recent attempts, by site and by a keyed hash of the client. See challenges/buckets.py.
+buckets = Table(
+    "buckets",
+    metadata,
+    _column("key", Text, primary_key=True),
+    _column("poured_at", Double),
+    _column("drained_at", Double, index=True),
+    _column("ceiling", Double),
 )

@@ -22,7 +22,7 @@ def in_service(connection: Connection, corpus: Corpus) -> dict[int, list[ServedS
         select(tiles.c.recipe_id, sources.c.id, sources.c.category_id, sources.c.decoy_id, tiles.c.id)
         .join(sources, sources.c.id == tiles.c.source_id)
         .join(categories, categories.c.id == sources.c.category_id)
-        .where(categories.c.corpus == corpus)
+        .where(categories.c.corpus == corpus, sources.c.set_aside_at.is_(None))
         .order_by(sources.c.showings, sources.c.id)
     )
     stock: dict[int, dict[Direction, dict[int, list[int]]]] = defaultdict(lambda: defaultdict(dict))

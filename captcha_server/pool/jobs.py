@@ -48,6 +48,7 @@ class Inventory:
             .join(categories, categories.c.id == sources.c.category_id)
             .outerjoin(tiles, of_recipe)
             .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
+            .where(sources.c.set_aside_at.is_(None))
             .group_by(sources.c.id)
             .order_by(tile_count, sources.c.rejections, sources.c.showings, sources.c.pixel_digest)
         )

@@ -1,5 +1,6 @@
 from flask import Flask, Response, jsonify
 from sqlalchemy.exc import OperationalError
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from captcha_server.challenges.gate import Gate
 from captcha_server.challenges.sites import ensure_demo_site
@@ -9,7 +10,10 @@ from captcha_server.settings import Settings, read_settings
 from captcha_server.web import demo, health, siteverify, widget
 
 MAX_BODY_BYTES = 16 * 1024
-_POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'"
+_POLICY = (
+    "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; img-src 'self' data:; "
+    "base-uri 'none'; form-action 'self'"
+)
 
 
 def create_app(settings: Settings | None = None) -> Flask:
@@ -17,9 +21,11 @@ def create_app(settings: Settings | None = None) -> Flask:
     engine = open_database(settings)
     app = Flask(__name__, static_folder=STATIC, static_url_path="/static", template_folder=TEMPLATES)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    if settings.trusted_proxies:
+        app.wsgi_app = ProxyFix(app.wsgi_app, x_for=settings.trusted_proxies, x_proto=0)  # type: ignore[method-assign]
     gate = app.extensions["gate"] = Gate(engine, settings)
-    app.register_blueprint(widget.create_blueprint(gate))
-    app.register_blueprint(siteverify.create_blueprint(gate))
+    app.register_blueprint(widget.create_blueprint(gate, settings))
+    app.register_blueprint(siteverify.create_blueprint(gate.tokens, settings.test_keys))
     app.register_blueprint(health.create_blueprint(gate, engine))
     app.register_blueprint(demo.create_blueprint(gate, ensure_demo_site(engine)))
 
@@ -28,6 +34,8 @@ def create_app(settings: Settings | None = None) -> Flask:
         response.headers.setdefault("Cache-Control", "no-store")
         response.headers["Content-Security-Policy"] = _POLICY
         response.headers["X-Content-Type-Options"] = "nosniff"
+        if response.mimetype == "text/javascript":  # Other origins load the loader and its languages.
+            response.access_control_allow_origin = "*"
         return response
 
     @app.errorhandler(OperationalError)

@@ -1,147 +1,132 @@
-import time
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
-from captcha_server.challenges.gate import Gate
-from captcha_server.challenges.refusals import RefusedError
 from captcha_server.challenges.sites import add_site, parse_hostname, remove_site
-from captcha_server.challenges.tickets import Seal, Ticket
+from captcha_server.challenges.tickets import Seal, Token
 from captcha_server.corpus.removal import remove_sources
-from captcha_server.corpus.starter import ARTWORK, ensure_starter_corpus
-from captcha_server.db.schema import sources, spent, tiles
-from tests.support.pools import add_pictures, right_answer, rows, stock_without_noise
+from captcha_server.corpus.starter import ARTWORK, ensure_starter_corpus, translated_names
+from captcha_server.db.schema import buckets, sources, spent, tiles
+from captcha_server.resources import STATIC
+from tests.support.pools import add_pictures, rows, stock_without_noise
+from tests.support.visits import Visit
 
 HOST = "example.com"
 
 
-class Visit:
-    def __init__(self, engine, settings):
-        self.engine, self.gate = engine, Gate(engine, settings)
-        site, self.secret = add_site(engine, [HOST, "example.org"])
-        self.sitekey = site.sitekey
-
-    def issue(self):
-        challenge = self.gate.issue(self.sitekey, HOST)
-        return challenge.id, right_answer(self.engine, challenge.category, challenge.tiles)
-
-    def token(self):
-        return self.gate.answer(self.sitekey, HOST, *self.issue()).token
+def test_only_the_exact_answer_passes_and_a_wrong_one_spends_the_challenge(each_database, visit):
+    for spoil in (lambda right: right[1:], lambda right: list(range(9)), lambda right: []):
+        grid = visit.grid()
+        assert "token" not in visit.answer(grid, selected=spoil(visit.right(grid)))
+        assert visit.answer(grid) == {"error": "already-answered"}
+    assert visit.verify(visit.token())["hostname"] == HOST
 
 
-@pytest.fixture
-def visit(each_database, engine, settings):
-    add_pictures(engine, {"ant": 7, "bee": 7})
-    stock_without_noise(engine)
-    visit = Visit(engine, settings)
-    yield visit
-    visit.gate.ledger.flush()
-
-
-def refused(reason):
-    return pytest.raises(RefusedError, match=f"^{reason}$")
-
-
-def advance_clock(monkeypatch, seconds):
-    later = time.time() + seconds
-    monkeypatch.setattr(time, "time", lambda: later)
-
-
-def test_only_the_exact_answer_passes_and_a_wrong_one_spends_the_challenge(visit):
-    for spoil in (lambda right: right[1:], lambda right: range(9), lambda right: []):
-        challenge, right = visit.issue()
-        assert visit.gate.answer(visit.sitekey, HOST, challenge, spoil(right)) is None
-        with refused("already-answered"):
-            visit.gate.answer(visit.sitekey, HOST, challenge, right)
-    assert visit.gate.verify(visit.secret, visit.token()).hostname == HOST
-
-
-def test_challenges_and_tokens_expire(visit, settings, monkeypatch):
-    challenge, token = visit.issue(), visit.token()
-    advance_clock(monkeypatch, settings.token_seconds)
-    with refused("expired-input-response"):
-        visit.gate.verify(visit.secret, token)
-    advance_clock(monkeypatch, settings.challenge_seconds - settings.token_seconds)
-    with refused("expired-challenge"):
-        visit.gate.answer(visit.sitekey, HOST, *challenge)
+def test_puzzles_and_challenges_expire(visit, settings, advance_clock):
+    grid, work = visit.grid(), visit.work()
+    advance_clock(settings.challenge_seconds)
+    assert visit.answer(grid) == {"error": "expired-challenge"}
+    advance_clock(60)
+    assert visit.ask("challenge", **work) == {"error": "expired-challenge"}
 
 
 def test_a_challenge_is_bound_to_its_site_and_hostname(visit, engine):
     other, _ = add_site(engine, [HOST])
-    challenge = visit.issue()
-    for sitekey, hostname in ((other.sitekey, HOST), (visit.sitekey, "example.org")):
-        with refused("invalid-challenge"):
-            visit.gate.answer(sitekey, hostname, *challenge)
-    assert visit.gate.issue(visit.sitekey, f"www.{HOST}")
+    grid, work = visit.grid(), visit.work()
+    for elsewhere in ({"sitekey": other.sitekey}, {"origin": "example.org"}):
+        assert visit.answer(grid, **elsewhere) == {"error": "invalid-challenge"}
+        assert visit.ask("challenge", **work, **elsewhere) == {"error": "invalid-challenge"}
+    assert "task" in visit.ask("puzzle", origin=f"www.{HOST}")
     for hostname in ("notexample.com", "example.com.evil.test", "com", "localhost"):
-        with refused("hostname-not-allowed"):
-            visit.gate.issue(visit.sitekey, hostname)
+        assert visit.ask("puzzle", origin=hostname) == {"error": "hostname-not-allowed"}
 
 
-def test_another_site_can_neither_use_nor_spend_a_token(visit, engine):
+def test_another_site_can_neither_use_nor_spend_a_token(each_database, visit, engine):
     other, other_secret = add_site(engine, [HOST])
     token = visit.token()
-    with refused("invalid-input-response"):
-        visit.gate.verify(other_secret, token)
-    with refused("sitekey-secret-mismatch"):
-        visit.gate.verify(visit.secret, token, other.sitekey)
-    assert visit.gate.verify(visit.secret, token, visit.sitekey)
+    assert visit.verify(token, secret=other_secret)["error-codes"] == ["invalid-input-response"]
+    assert visit.verify(token, sitekey=other.sitekey)["error-codes"] == ["sitekey-secret-mismatch"]
+    assert visit.verify(token, sitekey=visit.asking["sitekey"])["success"]
 
 
-def test_a_challenge_id_is_no_token_and_its_length_tells_nothing(visit):
-    ids = [visit.issue()[0] for _ in range(30)]
-    assert len(set(map(len, ids))) == 1
-    with refused("invalid-input-response"):
-        visit.gate.verify(visit.secret, ids[0])
-    with refused("invalid-challenge"):
-        visit.gate.answer(visit.sitekey, HOST, visit.token(), [])
+def test_no_ticket_passes_for_another_kind_and_its_length_tells_nothing(visit):
+    grids = [visit.at(f"192.0.2.{number}").grid() for number in range(30)]
+    assert len({len(grid["id"]) for grid in grids}) == 1
+    history = visit.answer(grids[1], rightly=False)["history"]
+    for ticket in (grids[0]["id"], grids[0]["next"]["id"], history):
+        assert visit.verify(ticket)["error-codes"] == ["invalid-input-response"]
+    assert visit.answer(grids[0], challenge=visit.token()) == {"error": "invalid-challenge"}
 
 
-def test_removed_sites_and_sources_leave_service_at_once(visit, engine):
-    token = visit.token()
+def test_removed_sites_and_sources_leave_service_at_once(each_database, visit, engine):
+    token, work = visit.token(), visit.work()
     remove_sources(engine, "ant")
-    with refused("pool-empty"):
-        visit.issue()
-    remove_site(engine, visit.sitekey)
-    with refused("invalid-input-secret"):
-        visit.gate.verify(visit.secret, token)
+    for path in ("challenge", "proof"):
+        assert visit.ask(path, **work) == {"error": "pool-empty"}
+    remove_site(engine, visit.asking["sitekey"])
+    assert visit.verify(token)["error-codes"] == ["invalid-input-secret"]
 
 
-def test_showings_are_counted_and_only_long_expired_nonces_forgotten(visit, engine, monkeypatch):
-    for seconds, kept in ((0, 1), (200, 2), (1000, 1)):
-        advance_clock(monkeypatch, seconds)
-        visit.token()
-        visit.gate.ledger.flush()
+def test_showings_are_counted_and_only_stale_rows_forgotten(each_database, visit, app, engine, advance_clock):
+    for seconds, kept in ((0, 2), (200, 4), (1000, 2)):
+        advance_clock(seconds)
+        visit.at(f"192.0.2.{kept + seconds // 10}").token()
+        app.extensions["gate"].ledger.flush()
         assert len(rows(engine, select(spent))) == kept
-    for table in (tiles, sources):
-        assert rows(engine, select(func.sum(table.c.showings))) == [(27,)]
+        assert len(rows(engine, select(buckets))) == 2
+    for count in (tiles.c.showings, sources.c.showings, sources.c.reveals):
+        assert rows(engine, select(func.sum(count))) == [(27,)]
 
 
-def test_the_starter_corpus_serves_real_hostnames_only_by_choice(engine, settings):
+def test_the_starter_corpus_is_translated_and_serves_real_hostnames_only_by_choice(engine, app):
     ensure_starter_corpus(engine)
     stock_without_noise(engine)
-    gate = Gate(engine, settings)
+    post = Visit.to_new_site(engine, app).post
 
-    def asked(*hostnames, allow_starter=False):
-        return gate.issue(add_site(engine, hostnames, allow_starter)[0].sitekey, hostnames[0]).category
+    def visit(*hostnames, **options):
+        return Visit(engine, post, add_site(engine, hostnames, **options)[0].sitekey, "", hostnames[0])
 
-    assert {asked("localhost"), asked("::1", "127.0.0.1"), asked(HOST, allow_starter=True)} <= set(ARTWORK)
+    for allowed in (visit("localhost"), visit("::1", "127.0.0.1"), visit(HOST, allow_starter=True)):
+        assert allowed.grid()["category"] in ARTWORK
+    names = translated_names()
+    assert visit("localhost").grid(languages=["ru"])["category"] in {row["ru"] for row in names.values()}
+    for language in (file.stem for file in (STATIC / "languages").iterdir()):
+        assert len({names[category][language] for category in ARTWORK} - {""}) == len(ARTWORK)
     for hostnames in ([HOST], ["localhost", HOST]):
-        with refused("pool-empty"):
-            asked(*hostnames)
+        assert visit(*hostnames).ask("puzzle") == {"error": "pool-empty"}
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
-    assert {asked("localhost"), asked(HOST)} <= {"ant", "bee"}
+    assert {visit(hostname).grid()["category"] for hostname in ("localhost", HOST)} <= {"ant", "bee"}
 
 
-@given(st.integers(0, 300), st.integers(0, 2), st.text(max_size=3))
-def test_no_edit_of_a_ticket_opens(place, cut, inserted):
-    seal, ticket = Seal("A" * 43), Ticket("site", HOST, 0, 1, "")
-    text = seal.close(ticket)
-    edited = text[:place] + inserted + text[place + cut :]
-    assert seal.open(edited) == (ticket if edited == text else None)
+def test_a_category_falls_back_to_the_operators_name(each_database, visit, cli):
+    for category, name in (("ANT", "formiga"), ("bee", "abelha")):
+        cli("corpus", "translate", category, f"pt_BR={name}", "de=Insekt")
+        assert cli("corpus", "translate", category, "de=").stdout.split() == ["pt-br", name]
+    translated, untranslated = visit.grid(languages=["pt-br", "pt"]), visit.grid(languages=["de"])
+    assert (translated["category"] in {"formiga", "abelha"}, translated["language"]) == (True, "pt-br")
+    assert (untranslated["category"] in {"ant", "bee"}, untranslated["language"]) == (True, None)
+    assert "not a language tag" in cli("corpus", "translate", "ant", "German=Ameise", fails=True).stderr
+    assert "LANGUAGE=NAME" in cli("corpus", "translate", "ant", "Ameise", fails=True).stderr
+
+
+def test_a_ticket_keeps_its_fields_apart_and_no_edit_of_it_opens(engine):
+    seal = Seal(engine, Token)
+
+    @given(
+        st.integers(0, 300), st.integers(0, 2), st.text(max_size=3), st.text("a&=|.,\0"), st.text("a&=|.,\0")
+    )
+    def check(place, cut, inserted, action, cdata):
+        ticket = Token(
+            sitekey="site", hostname=HOST, expires_at=1.0, route="grid", action=action, cdata=cdata
+        )
+        text = seal.close(ticket)
+        edited = text[:place] + inserted + text[place + cut :]
+        assert seal.open(text) == ticket
+        assert seal.open(edited) == (ticket if edited == text else None)
+
+    check()
 
 
 @pytest.mark.parametrize(

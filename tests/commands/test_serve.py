@@ -47,6 +47,17 @@ def test_of_50_concurrent_answers_and_verifications_one_succeeds(each_database, 
     assert outcomes == {(True,): 1, (False, "already-seen-response"): 49}
 
 
+def test_workers_share_limits_and_one_puzzle_buys_one_grid(each_database, engine, keys):
+    with serving("--no-generator", "--workers", "3") as server:
+        visit = server.visit(engine, *keys)
+        paid = visit.asking | visit.work()
+        replies = all_at_once(20, lambda: server.post("/widget/challenge", json=paid))
+        assert Counter(reply.get("error") for reply in replies) == {None: 1, "already-answered": 19}
+        saved = [visit.asking | visit.work() for _ in range(20)]
+        replies = all_at_once(20, lambda: server.post("/widget/challenge", json=saved.pop()))
+    assert Counter(reply.get("steps") or reply["error"] for reply in replies) == {1: 3, 2: 1, "more-work": 16}
+
+
 def test_a_restart_serves_at_once_and_revives_nothing(engine, keys):
     sitekey, secret = keys
     with serving("--no-generator") as server:
@@ -124,7 +135,7 @@ def test_a_web_worker_imports_nothing_heavy(keys):
 import sys
 from captcha_server import cli
 from captcha_server.web import create_app, server
-reply = create_app().test_client().post("/widget/challenge", json={"sitekey": "demo", "origin": "localhost"})
+reply = create_app().test_client().post("/widget/puzzle", json={"sitekey": "demo", "origin": "localhost"})
 print(reply.status_code, *sorted({"torch", "numpy", "PIL"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "200\n"

@@ -18,5 +18,11 @@ def test_the_wheel_migrates_and_serves_outside_the_checkout(tmp_path):
     where = [sys.executable, "-c", "from captcha_server.resources import STATIC; print(STATIC)"]
     assert subprocess.check_output(where, text=True, **elsewhere).startswith(str(tmp_path))
     with serving("--no-generator", **elsewhere) as server:
-        for path in ("/demo", "/1/api.js", "/widget/frame", "/static/frame.js"):
+        for path in (
+            "/demo",
+            "/1/api.js",
+            "/widget/frame",
+            "/static/languages/ar.js",
+            "/static/vendor/sha256.js",
+        ):
             assert requests.get(server.url + path).status_code == 200

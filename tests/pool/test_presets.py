@@ -14,7 +14,8 @@ from captcha_server.adversarial.tensors import to_images
 from captcha_server.db.schema import tiles
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import PHOTOS, artwork_files, needs_photos
-from tests.support.pools import add_files, passes_a_challenge, rows
+from tests.support.pools import add_files, rows
+from tests.support.visits import passes_a_challenge
 
 SMALL_MODELS = ["--surrogates", "timm/resnet18.a1_in1k@64", "--judge", "timm/resnet50.a1_in1k@64"]
 CPU = torch.device("cpu")

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from captcha_server.challenges.gate import Gate
-from captcha_server.challenges.sites import add_site
 from captcha_server.corpus.importing import import_corpus
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db import changing_pool
@@ -66,13 +64,3 @@ def right_answer(engine, category, jpegs):
     labels = dict(rows(engine, labelled))
     jpegs = [base64.b64decode(jpeg) if isinstance(jpeg, str) else jpeg for jpeg in jpegs]
     return [place for place, jpeg in enumerate(jpegs) if labels[jpeg] == category]
-
-
-def passes_a_challenge(engine, settings):
-    gate = Gate(engine, settings)
-    site, secret = add_site(engine, ["example.com"])
-    challenge = gate.issue(site.sitekey, "example.com")
-    answer = right_answer(engine, challenge.category, challenge.tiles)
-    passed = gate.answer(site.sitekey, "example.com", challenge.id, answer)
-    gate.ledger.flush()
-    return gate.verify(secret, passed.token).hostname == "example.com"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 import requests
 
-from tests.support.pools import right_answer
+from tests.support.visits import Visit
 
 
 def eventually(condition, seconds=60):
@@ -35,14 +35,17 @@ class Server:
     def post(self, path, **options):
         return requests.post(self.url + path, timeout=60, **options)
 
+    def visit(self, engine, sitekey, secret=""):
+        def post(path, body, address):
+            return self.post(path, json=body, headers={"X-Forwarded-For": address}).json()
+
+        return Visit(engine, post, sitekey, secret, origin="http://localhost")
+
     def solved_challenge(self, engine, sitekey):
         """The body of a right answer, not yet sent."""
-        asking = {"sitekey": sitekey, "origin": "http://localhost"}
-        grid = self.post("/widget/challenge", json=asking).json()
-        return asking | {
-            "challenge": grid["id"],
-            "selected": right_answer(engine, grid["category"], grid["tiles"]),
-        }
+        visit = self.visit(engine, sitekey)
+        grid = visit.grid()
+        return visit.asking | {"challenge": grid["id"], "selected": visit.right(grid)}
 
 
 def is_alive(process):

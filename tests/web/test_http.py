@@ -1,22 +1,23 @@
+import gzip
 import re
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
-from captcha_server.challenges.sites import add_site
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import tile_pictures
 from captcha_server.pool.admission import MAX_TILE_BYTES
-from captcha_server.web import create_app
-from tests.support.pools import add_pictures, right_answer, stock_without_noise
+from captcha_server.resources import STATIC
+from captcha_server.web.protocols import PROTOCOLS
+from tests.support.pools import add_pictures, stock_without_noise
+from tests.support.visits import solved
 
 ASKING = {"sitekey": "demo", "origin": "http://localhost"}
 
 
 @pytest.fixture
-def client(engine, settings):
-    app = create_app(settings)
-    yield app.test_client()
-    app.extensions["gate"].ledger.flush()
+def client(app):
+    return app.test_client()
 
 
 @pytest.fixture
@@ -26,19 +27,14 @@ def stocked(engine):
 
 
 @pytest.fixture
-def fields(client, engine, stocked):
+def fields(visit):
     """What a site's server holds after its visitor has passed."""
-    site, secret = add_site(engine, ["example.com"])
-    asking = {"sitekey": site.sitekey, "origin": "https://example.com"}
-    grid = client.post("/widget/challenge", json=asking).json
-    answer = {"challenge": grid["id"], "selected": right_answer(engine, grid["category"], grid["tiles"])}
-    token = client.post("/widget/answer", json=asking | answer).json["token"]
-    return {"secret": secret, "response": token, "remoteip": "None", "unknown": "ignored"}
+    return {"secret": visit.secret, "response": visit.token(), "remoteip": "None", "unknown": "ignored"}
 
 
 def test_an_empty_pool_is_a_503_and_the_demo_shows_progress(client, request):
     assert client.get("/healthz").status_code == 200
-    for reply in (client.get("/readyz"), client.post("/widget/challenge", json=ASKING)):
+    for reply in (client.get("/readyz"), client.post("/widget/puzzle", json=ASKING)):
         assert (reply.status_code, "Retry-After" in reply.headers) == (503, True)
     assert "<progress" in client.get("/demo").text
     request.getfixturevalue("stocked")
@@ -49,15 +45,24 @@ def test_an_empty_pool_is_a_503_and_the_demo_shows_progress(client, request):
 def test_the_largest_grid_is_one_uncached_response_under_100_kb(client, engine, stocked):
     with changing_pool(engine) as connection:
         connection.execute(tile_pictures.update().values(jpeg=bytes(MAX_TILE_BYTES)))
-    reply = client.post("/widget/challenge", json=ASKING)
-    assert set(reply.json) == {"id", "category", "tiles", "expires_in"}
+    work = solved(client.post("/widget/puzzle", json=ASKING).json["task"])
+    reply = client.post("/widget/challenge", json=ASKING | work)
+    assert set(reply.json) == {"id", "category", "language", "tiles", "expires_in", "step", "steps", "next"}
     assert len(reply.data) < 100_000
     assert reply.headers["Cache-Control"] == "no-store"
     assert "Set-Cookie" not in reply.headers
 
 
 @pytest.mark.parametrize("way", ["form", "multipart", "json", "query", "posted query"])
-def test_siteverify_passes_a_token_once_however_it_is_sent(client, fields, way):
+@pytest.mark.parametrize(
+    ("path", "reused", "extras"),
+    [
+        ("/siteverify", "already-seen-response", {}),
+        ("/recaptcha/api/siteverify", "timeout-or-duplicate", {}),
+        ("/turnstile/v0/siteverify", "timeout-or-duplicate", {"action": "", "cdata": ""}),
+    ],
+)
+def test_siteverify_passes_a_token_once_however_it_is_sent(client, fields, way, path, reused, extras):
     options = {
         "form": {"method": "POST", "data": fields},
         "multipart": {"method": "POST", "data": fields, "content_type": "multipart/form-data"},
@@ -65,10 +70,10 @@ def test_siteverify_passes_a_token_once_however_it_is_sent(client, fields, way):
         "query": {"method": "GET", "query_string": fields},
         "posted query": {"method": "POST", "query_string": fields, "content_type": "application/json"},
     }[way]
-    first, second = (client.open("/siteverify", **options).json for _ in range(2))
+    first, second = (client.open(path, **options).json for _ in range(2))
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", first.pop("challenge_ts"))
-    assert first == {"success": True, "hostname": "example.com", "error-codes": []}
-    assert second == {"success": False, "error-codes": ["already-seen-response"]}
+    assert first == {"success": True, "hostname": "example.com", "route": "grid", "error-codes": []} | extras
+    assert second == {"success": False, "error-codes": [reused]}
     assert re.fullmatch(r"[\w-]{100,2048}", fields["response"])
 
 
@@ -91,7 +96,7 @@ def test_siteverify_refuses_with_200_and_a_code(each_database, client, fields):
 
 
 def test_malformed_and_oversized_requests_get_a_4xx(each_database, client, stocked):
-    answer = ASKING | {"challenge": "x", "selected": [0]}
+    answer = ASKING | {"challenge": "x", "selected": [0], "puzzle": "x", "solution": []}
     bodies = [b"", b"\xff", b"[]", b'{"sitekey": "\xff"}', b'{"a":' + b"[" * 16_000, b" " * 10**6]
     changes = [
         {"sitekey": "\0"},
@@ -99,8 +104,11 @@ def test_malformed_and_oversized_requests_get_a_4xx(each_database, client, stock
         {"origin": "null null"},
         {"origin": "http://["},
         {"origin": ""},
+        {"action": "x" * 33},
+        {"cdata": "\n"},
+        {"protocol": "other"},
     ]
-    for path in ("/widget/challenge", "/widget/answer"):
+    for path in (f"/widget/{name}" for name in ("puzzle", "challenge", "answer", "proof", "proof-answer")):
         replies = [client.post(path, data=body) for body in bodies]
         replies += [client.post(path, json=answer | change) for change in changes]
         assert all(400 <= reply.status_code < 500 and reply.json["error"] for reply in replies)
@@ -115,3 +123,73 @@ def test_the_demo_refuses_a_missing_token_and_another_sites(client, fields):
         page = client.post("/demo", data={"h-captcha-response": token}).text
         assert "Not verified" in page
         assert code in page
+
+
+TURNSTILE, RECAPTCHA = "/turnstile/v0/siteverify", "/recaptcha/api/siteverify"
+
+
+def test_turnstile_echoes_its_data_and_a_retry_with_the_same_key_succeeds(each_database, visit):
+    token = visit.token(protocol="turnstile", action="a" * 32, cdata="c" * 255)
+    key, other = "6f1c2f0e-6a51-4c3e-9d2b-0a8f7c1d5e44", "00000000-6a51-4c3e-9d2b-0a8f7c1d5e44"
+    assert len(token) <= 2048
+    assert visit.verify(token, TURNSTILE, idempotency_key="soon")["error-codes"] == ["bad-request"]
+    first, again = (visit.verify(token, TURNSTILE, idempotency_key=key) for _ in range(2))
+    assert first == again
+    assert (first["success"], first["action"], first["cdata"]) == (True, "a" * 32, "c" * 255)
+    for path, fields in (
+        (TURNSTILE, {"idempotency_key": other}),
+        (TURNSTILE, {}),
+        (RECAPTCHA, {"idempotency_key": key}),
+    ):
+        assert visit.verify(token, path, **fields)["error-codes"] == ["timeout-or-duplicate"]
+
+
+def test_a_token_lives_as_long_as_its_protocols(visit, advance_clock):
+    short, long, late = visit.token(), visit.token(protocol="turnstile"), visit.token(protocol="turnstile")
+    advance_clock(120)
+    assert visit.verify(short)["error-codes"] == ["expired-input-response"]
+    assert visit.verify(short, RECAPTCHA)["error-codes"] == ["timeout-or-duplicate"]
+    assert visit.verify(long, TURNSTILE)["success"]
+    advance_clock(180)
+    assert visit.verify(late, TURNSTILE)["error-codes"] == ["timeout-or-duplicate"]
+
+
+@pytest.mark.parametrize("opted_in", [False, pytest.param(True, marks=pytest.mark.settings(test_keys=True))])
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+def test_the_vendors_test_keys_pass_only_by_choice(client, visit, protocol, opted_in):
+    reply = client.post("/widget/puzzle", json=ASKING | {"sitekey": protocol.test_sitekeys[0]}).json
+    assert reply.get("token") == (protocol.test_token if opted_in else None)
+    verdict = visit.verify(protocol.test_token, protocol.verify, secret=protocol.test_secret)
+    assert (verdict["success"], verdict.get("route")) == ((True, "test") if opted_in else (False, None))
+    assert not visit.verify(protocol.test_token, protocol.verify)["success"]
+
+
+def test_a_database_outage_refuses_without_making_the_client_raise(client, fields, monkeypatch):
+    def unreachable(*_):
+        raise OperationalError("", {}, Exception("connection refused"))
+
+    monkeypatch.setattr("captcha_server.challenges.tokens.site_by_secret", unreachable)
+    reply = client.post("/siteverify", data=fields)
+    assert (reply.status_code, reply.json) == (200, {"success": False, "error-codes": ["internal-error"]})
+
+
+def test_no_reply_but_a_static_file_may_be_cached(client, visit):
+    for path in ("puzzle", "challenge", "answer", "proof", "proof-answer"):
+        assert client.post(f"/widget/{path}", json=ASKING).headers["Cache-Control"] == "no-store"
+        assert client.get(f"/widget/{path}").status_code == 405
+    assert visit.grid()["id"] != visit.grid()["id"]
+
+
+def test_the_whole_widget_is_under_15_kb_gzipped_in_any_language(client):
+    def size(path):
+        with client.get(path) as reply:
+            assert reply.status_code == 200
+            return len(gzip.compress(reply.data))
+
+    always = [
+        "/1/api.js",
+        "/widget/frame",
+        *(f"/static/{n}" for n in ("frame.js", "frame.css", "work.js", "vendor/sha256.js")),
+    ]
+    languages = [f"/static/languages/{file.name}" for file in (STATIC / "languages").iterdir()]
+    assert sum(map(size, always)) + max(map(size, languages)) <= 15_000
