@@ -1,0 +1,26 @@
+// The frame's words. The checkbox's English is in api.js, which saves it a request.
+export default {
+  "language": "en",
+  "title": "Human check",
+  "select": "Select every picture showing",
+  "hint": "A check without pictures follows the grid.",
+  "picture": "Picture",
+  "verify": "Verify",
+  "next": "Next",
+  "another": "New pictures",
+  "close": "Close",
+  "no-pictures": "Check without pictures",
+  "pictures": "Use pictures",
+  "retry": "Try again",
+  "loading": "Loading…",
+  "wrong": "That was not right. Try these.",
+  "oneMore": "One more to finish.",
+  "none": "Select at least one picture.",
+  "timeout": "These pictures have expired.",
+  "offline": "The server cannot be reached. Check your connection.",
+  "busy": "The server is busy. Please try again in a moment.",
+  "proving": "Your browser is doing a calculation, which can take a minute or two. You need only wait.",
+  "spent": "The check without pictures is not available just now.",
+  "broken": "This site's check is not set up correctly. Please tell its owner.",
+  "contact": "Contact this site"
+};
