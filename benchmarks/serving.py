@@ -1,4 +1,4 @@
-"""Time whole flows (challenge, answer, verification) against `serve`, on the pool in CAPTCHA_DATA_DIR.
+"""Time whole flows (puzzle, grid, answer, verification) against `serve`, on the pool in CAPTCHA_DATA_DIR.
 
 usage: python -m benchmarks.serving [--seconds 10] [--clients 4]
 
@@ -6,22 +6,20 @@ It counts showings like any visitor, so give it a copy of a data folder.
 """
 
 import argparse
-import base64
-import http.client
-import json
+import ipaddress
+import os
+import random
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import psutil
-from sqlalchemy import select
 
+from benchmarks.client import Client, solved, tile_labels
 from captcha_server.challenges.sites import add_site
 from captcha_server.db import open_database
-from captcha_server.db.schema import categories, sources, tile_pictures, tiles
 from captcha_server.settings import read_settings
 
 
@@ -32,30 +30,21 @@ def main() -> None:
     arguments = parser.parse_args()
     engine = open_database(read_settings())
     site, secret = add_site(engine, ["localhost"])
-    asking = {"sitekey": site.sitekey, "origin": "http://localhost"}
-    joined = (
-        tile_pictures.join(tiles).join(sources).join(categories, categories.c.id == sources.c.category_id)
-    )
-    with engine.connect() as connection:
-        rows = connection.execute(select(tile_pictures.c.jpeg, categories.c.name).select_from(joined))
-        labels = {base64.b64encode(jpeg).decode(): name for jpeg, name in rows}
+    labels = tile_labels(engine)
 
     def flows(port: int, seconds: float) -> list[float]:
-        client = http.client.HTTPConnection("127.0.0.1", port)
-
-        def post(path: str, body: object) -> Any:
-            client.request("POST", path, json.dumps(body).encode(), {"Content-Type": "application/json"})
-            return json.load(client.getresponse())
-
+        client = Client(port, site.sitekey, labels)
         durations, deadline = [], time.perf_counter() + seconds
         while (started := time.perf_counter()) < deadline:
-            grid = post("/widget/challenge", asking)
-            selected = [place for place, tile in enumerate(grid["tiles"]) if labels[tile] == grid["category"]]
-            passed = post("/widget/answer", asking | {"challenge": grid["id"], "selected": selected})
-            assert post("/siteverify", {"secret": secret, "response": passed["token"]})["success"]
+            client.address = str(ipaddress.IPv4Address(random.getrandbits(32)))
+            grid = client.post("/widget/challenge", **solved(client.post("/widget/puzzle")["task"]))
+            passed = client.post("/widget/answer", challenge=grid["id"], selected=client.right_places(grid))
+            assert client.post("/siteverify", secret=secret, response=passed["token"])["success"]
             durations.append(time.perf_counter() - started)
         return durations
 
+    # Limits are on. Each flow is a new visitor, whose proof of work is next to nothing.
+    os.environ.update(CAPTCHA_GRID_HASHES="1", CAPTCHA_TRUSTED_PROXIES="1")
     command = [sys.executable, "-m", "captcha_server", "serve", "--port", "0", "--no-generator"]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
