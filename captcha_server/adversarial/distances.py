@@ -1,7 +1,10 @@
 """How far a tile is from its source, one figure a picture."""
 
+from itertools import product
+
+import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from captcha_server.adversarial.filters import blur, chroma, luma, recognition_band
 from captcha_server.adversarial.tensors import Images, dot, rms
@@ -28,8 +31,11 @@ def colour_noise(clean: Images, tiles: Images) -> Tensor:
 
 def sensitivity_map(images: Images) -> Tensor:
     """Luo et al.: 1 / SD over each 3x3 neighbourhood, floored so that flat regions stay finite."""
-    windows = pad(images, (1, 1, 1, 1), mode="replicate").unfold(2, 3, 1).unfold(3, 3, 1)
-    return 1 / windows.std((-2, -1), correction=0).clamp_min(1 / 255)
+    padded, (height, width) = pad(images, (1, 1, 1, 1), mode="replicate"), images.shape[-2:]
+    mean, squares = avg_pool2d(padded, 3, stride=1), torch.zeros_like(images)
+    for row, column in product(range(3), repeat=2):
+        squares += (padded[..., row : row + height, column : column + width] - mean).square()
+    return 1 / (squares / 9).sqrt().clamp_min(1 / 255)
 
 
 def perceptual_distance(clean: Images, tiles: Images, sensitivity: Tensor | None = None) -> Tensor:

@@ -1,9 +1,13 @@
 """Linear filters. They are matrix products, which are quick and differentiable on every device."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from captcha_server.adversarial.tensors import Images
+
+_STRIP = 256
 
 
 def luma(images: Images) -> Tensor:
@@ -36,8 +40,17 @@ def blur_matrix(size: int, sigma: float | Tensor, device: torch.device) -> Tenso
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:
-    rows, columns = (blur_matrix(size, sigma, images.device) for size in images.shape[-2:])
-    return rows @ images @ columns.T
+    return _blur_rows(_blur_rows(images, sigma).mT, sigma).mT
+
+
+def _blur_rows(images: Tensor, sigma: float) -> Tensor:
+    """A photograph is blurred in overlapping strips, since one matrix would grow with its side squared."""
+    size, reach, strips = images.shape[-1], math.ceil(6 * sigma), []
+    for start in range(0, size, _STRIP):
+        low, high = max(0, start - reach), min(size, start + _STRIP + reach)
+        weights = blur_matrix(high - low, sigma, images.device)[start - low : start - low + _STRIP]
+        strips.append(images[..., low:high] @ weights.T)
+    return torch.cat(strips, dim=-1)
 
 
 def recognition_band(images: Tensor) -> Tensor:

@@ -93,5 +93,13 @@ def _reading(path: Path, contents: str) -> Iterator[None]:
         raise CaptchaError(f"{path} does not exist. It should hold {contents}.")
     try:
         yield
-    except (KeyError, ValueError, TypeError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+    except (
+        KeyError,
+        ValueError,
+        TypeError,
+        EOFError,
+        csv.Error,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+    ) as error:
         raise CaptchaError(f"{path} should hold {contents}: {first_line(error)}") from error

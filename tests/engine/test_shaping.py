@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter, generic_filter
 
 from captcha_server.adversarial import shaping
 from captcha_server.adversarial.distances import clarity, colour_noise, sensitivity_map
+from captcha_server.adversarial.filters import blur, blur_matrix
 from captcha_server.adversarial.views import RandomViews
 
 RGB_TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
@@ -77,3 +78,9 @@ def test_a_plain_view_is_a_bilinear_resize_and_random_ones_differ(images):
     twins = images[[0, 0]]
     first, second = RandomViews(twins, crop=0.7, blurred=0.5, blur=2)(twins, 160)
     assert (first - second).abs().mean() > 0.01
+
+
+def test_a_photograph_is_blurred_in_strips_with_no_seam():
+    wide = torch.rand(1, 1, 20, 700)
+    whole = blur_matrix(20, 8, wide.device) @ wide @ blur_matrix(700, 8, wide.device).T
+    assert torch.allclose(blur(wide, 8), whole, atol=1e-6)

@@ -56,15 +56,17 @@ def iteration_ladder(problem: Problem, attack: Cw) -> Ladder:
     found: list[list[Noise]] = [[] for _ in range(len(problem))]
     for constant in (attack.constant * 10**power for power in range(5)):
         if rows := [row for row, noises in enumerate(found) if not noises]:
-            runs = successes(problem[torch.tensor(rows, device=device)], bind(attack), constant=constant)
+            runs = successes(
+                problem[torch.tensor(rows, device=device)], bind(attack), ever_closer=True, constant=constant
+            )
             for row, attempts in zip(rows, runs, strict=True):
-                found[row] = _ever_closer(attempts)[::-1]
+                found[row] = attempts[::-1]
 
     @cache
     def overshoots(row: int, rate: float) -> list[Noise]:
         part = problem[torch.tensor([row], device=device)]
         settings = {"steps": _OVERSHOOTS, "rate": rate, "constant": 1e4, "confidence": torch.inf}
-        return [noise for _, noise in successes(part, bind(attack), **settings)[0]]
+        return successes(part, bind(attack), ever_closer=False, **settings)[0]
 
     def at(row: int, rung: int) -> Noise:
         if rung <= len(found[row]):
@@ -88,15 +90,6 @@ def stretch_ladder(noise: Noise) -> Ladder:
         leap=_STRETCHES_A_DOUBLING,
         top=1 + 6 * _STRETCHES_A_DOUBLING,
     )
-
-
-def _ever_closer(attempts: list[tuple[float, Noise]]) -> list[Noise]:
-    least, closer = torch.inf, []
-    for size, noise in attempts:
-        if size < least:
-            least = size
-            closer.append(noise)
-    return closer
 
 
 def _remembered(noise: Callable[[Tensor, Tensor], Noise]) -> Callable[[Tensor, Tensor], Noise]:

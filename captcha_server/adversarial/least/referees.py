@@ -49,17 +49,20 @@ def march(
 
 
 def successes(
-    problem: Problem, attack: Callable[..., Noise], **settings: float
-) -> list[list[tuple[float, Noise]]]:
-    """Run an attack on the margin, and list each picture's successful attempts with their L2."""
+    problem: Problem, attack: Callable[..., Noise], *, ever_closer: bool, **settings: float
+) -> list[list[Noise]]:
+    """Run an attack on the margin, and list each picture's successful attempts, or only its records."""
     origin, goal = problem.origin, problem.goal
-    found: list[list[tuple[float, Noise]]] = [[] for _ in range(len(problem))]
+    found: list[list[Noise]] = [[] for _ in range(len(problem))]
+    least = [torch.inf] * len(problem)
 
     def objective(attacked: Images) -> Tensor:
         seen = problem.seen(attacked - origin)
         margin, sizes = goal.margin(goal.classifier(seen)), l2(seen.detach() - problem.images).tolist()
         for row in (margin > 0).nonzero()[:, 0].tolist():
-            found[row].append((sizes[row], attacked[row].detach() - origin[row]))
+            if sizes[row] < least[row] or not ever_closer:
+                least[row] = sizes[row]
+                found[row].append(attacked[row].detach() - origin[row])
         return margin
 
     attack(objective, origin, 1, **settings)
