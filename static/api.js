@@ -137,6 +137,7 @@
       if (String(this.option("response-field")) === "false") return [];
       const custom = this.option("response-field-name");
       return (custom ? [custom] : names.map((name) => `${name}-response`)).map((name) => {
+        this.container.querySelector(`[name="${name}"]`)?.remove(); // Left in a cloned page.
         const field = isTurnstile ? make("input", { name, type: "hidden" }) : make("textarea", { name });
         const earlier = (shared.fields[name] = (shared.fields[name] ?? -1) + 1);
         field.id = earlier ? `${name}-${earlier}` : name;

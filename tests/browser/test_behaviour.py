@@ -74,6 +74,15 @@ def test_a_removed_widget_stops_its_timers_and_requests_and_can_be_mounted_again
         expect(page.locator("iframe, dialog")).to_have_count(0)
 
 
+def test_a_page_restored_from_a_copy_gets_one_field(host, page):
+    """Turbo and htmx go back in history this way."""
+    host.open()
+    host.hears("loaded")
+    page.evaluate("document.body.replaceWith(document.body.cloneNode(true)), hcaptcha.render('.h-captcha')")
+    host.solve()
+    expect(page.locator(FIELD)).to_have_value(host.hears("passed")[0][0])
+
+
 def test_a_reply_that_comes_after_a_reset_is_dropped(host, page):
     held = []
     page.route("**/widget/answer", lambda route: held.append((route, route.request.post_data)))
