@@ -37,11 +37,9 @@ def through_transformations(classifier: Callable[[Images], Tensor]) -> Callable[
 
     def classify(images: Images) -> Tensor:
         lit = brightness_change(contrast_change(images, draw(0.6, 1.2)), draw(-0.2, 0.2))
-        views = [
-            blur(lit, draw(0.1, 0.9)),
-            jpeg(images, draw(40, 90)),
-            gaussian_noise(images, 0.2 * draw(0, 1) ** 2),
-        ]
+        other = blur(lit, draw(0.1, 0.9)) if draw(0, 1) < 0.5 else gaussian_noise(images, draw(0, 0.15))
+        # JPEG gets most of the views, since a small budget buys little against noise or blur.
+        views = [jpeg(images, draw(40, 65)), jpeg(images, draw(55, 80)), other]
         return torch.stack(classifier(torch.cat(views)).chunk(len(views)), dim=1)
 
     return classify
