@@ -23,7 +23,8 @@ def test_axe_finds_nothing_in_any_state(host, page, engine, options):
     def check(state=None):
         if state:
             host.sees(state)
-        for frame in page.frames[-1:] if state not in (None, "loading") else page.frames:
+        inner = [page.locator("iframe").element_handle().content_frame()] if state else []
+        for frame in inner if state not in (None, "loading") else [page.main_frame, *inner]:
             if not frame.evaluate("'axe' in window"):
                 frame.evaluate(axe)
             assert frame.evaluate(RUN_AXE) == [], state

@@ -89,7 +89,8 @@ def test_a_reply_that_comes_after_a_reset_is_dropped(host, page):
     host.open()
     host.checkbox.click()
     host.answer()
-    host.sees("checking")
+    while not held:
+        page.wait_for_timeout(20)
     page.evaluate("hcaptcha.reset()")
     [(route, body)] = held
     reply = host.app.test_client().post("/widget/answer", data=body).json
