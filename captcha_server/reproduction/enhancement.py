@@ -38,6 +38,7 @@ AFTER_THE_ATTACK = {
     "activation, alpha 0.6": structs.replace(_AFTER, alpha=0.6, centre="activation"),
 }
 IN_THE_LOOP = Shaping(alpha=0.6, mask=0.35, centre="activation", space="yuv")
+_SETTINGS = AFTER_THE_ATTACK, IN_THE_LOOP, [PERTURBATIONS[name] for name in (*ATTACKS, "minimal")]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def measure(data: Path, out: Path, count: int, device: torch.device, models_dir:
         for start in range(0, len(listed), size):
             batch = listed[start : start + size]
             for name, model in NETWORKS.items():
-                inputs = [(path.name, label) for path, label in batch], model, AFTER_THE_ATTACK, IN_THE_LOOP
+                inputs = [(path.name, label) for path, label in batch], model, _SETTINGS
                 keep_samples = start < 2 and name == next(iter(NETWORKS))
                 work = partial(
                     lambda m, b, k: _measure_batch(load(m), b, device, k), model, batch, keep_samples
