@@ -15,7 +15,7 @@ from captcha_server.challenges.proof_route import ProofRoute
 from captcha_server.challenges.puzzles import Task
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
-from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, spend
+from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, redeem
 from captcha_server.challenges.tokens import Pass, Purpose, Tokens
 from captcha_server.challenges.toll import Toll, Work
 from captcha_server.challenges.visitors import Visitor, client_hash
@@ -79,8 +79,8 @@ class Gate:
             site = visitor.site(connection)
             if not (dealt := self._dealer.deal(connection, site.gets_starter)):
                 raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
-            if earlier and not spend(connection, earlier):
-                raise RefusedError(Reason.ALREADY_ANSWERED)
+            if earlier:
+                redeem(connection, earlier)
             terms = self._toll.collect(connection, visitor, site, paid, failure=not past.first_grid)
             connection.commit()
         grid, tiles = dealt
@@ -111,8 +111,7 @@ class Gate:
             # Terms are read again, so that grids saved up before a step-up do not escape it.
             unfinished = not past.first_grid and max(ticket.grids, limits.terms(connection).grids) > 1
             passed = past.first_right and not wrong and not unfinished
-            if not spend(connection, ticket):
-                raise RefusedError(Reason.ALREADY_ANSWERED)
+            redeem(connection, ticket)
             if passed:
                 limits.forgive(connection, grids=2 if past.first_grid else 1)
         if passed:

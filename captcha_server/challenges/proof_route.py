@@ -8,7 +8,7 @@ from captcha_server.challenges.dealer import Dealer
 from captcha_server.challenges.limits import Limits
 from captcha_server.challenges.puzzles import Puzzle, Task
 from captcha_server.challenges.refusals import Reason, RefusedError
-from captcha_server.challenges.tickets import ProofTicket, Seal, spend
+from captcha_server.challenges.tickets import ProofTicket, Seal, redeem
 from captcha_server.challenges.tokens import Pass, Purpose, Tokens
 from captcha_server.challenges.toll import Toll, Work
 from captcha_server.challenges.visitors import Visitor
@@ -55,8 +55,7 @@ class ProofRoute:
             if not site.proof_route:
                 raise RefusedError(Reason.QUOTA_SPENT)
             limits.check_proof_quotas(connection)
-            if not spend(connection, ticket):
-                raise RefusedError(Reason.ALREADY_ANSWERED)
+            redeem(connection, ticket)
         if not Puzzle("argon2id", ticket.nonce, ticket.hashes).is_solved_by(work.solution):
             raise RefusedError(Reason.WRONG_SOLUTION)
         with self._engine.begin() as connection:

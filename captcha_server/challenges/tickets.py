@@ -10,6 +10,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from sqlalchemy import Connection, Engine, bindparam, select
 from sqlalchemy.exc import IntegrityError
 
+from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.db.schema import spent
 from captcha_server.db.secrets import install_secret
 
@@ -107,6 +108,12 @@ def spend(connection: Connection, ticket: Ticket, retry_key: str | None = None) 
         connection.rollback()
         return retry_key is not None and connection.scalar(_SPENT_WITH, {"nonce": ticket.nonce}) == retry_key
     return True
+
+
+def redeem(connection: Connection, ticket: Ticket) -> None:
+    """Spend a visitor's ticket, or refuse one that was used before."""
+    if not spend(connection, ticket):
+        raise RefusedError(Reason.ALREADY_ANSWERED)
 
 
 def forget_expired(connection: Connection) -> None:

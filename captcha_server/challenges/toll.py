@@ -9,7 +9,7 @@ from captcha_server.challenges.limits import Limits, Terms
 from captcha_server.challenges.puzzles import Puzzle, Task
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
-from captcha_server.challenges.tickets import PuzzleTicket, Seal, spend
+from captcha_server.challenges.tickets import PuzzleTicket, Seal, redeem
 from captcha_server.challenges.visitors import Visitor
 from captcha_server.settings import Settings
 
@@ -52,8 +52,7 @@ class Toll:
         failure: bool = True,
     ) -> Terms:
         """Spend the work, count the attempt, and return the terms from now on. The caller commits."""
-        if not spend(connection, paid):
-            raise RefusedError(Reason.ALREADY_ANSWERED)
+        redeem(connection, paid)
         before, after = Limits(site, visitor.client).attempt(connection, failure=failure)
         if _SHORTFALL_ALLOWED * paid.hashes < self._settings.grid_hashes * before.work:
             raise RefusedError(Reason.MORE_WORK)  # Cheap puzzles cannot be saved up.
