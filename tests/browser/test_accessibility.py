@@ -83,8 +83,10 @@ def test_keyboard_alone_at_200_percent_zoom_with_reduced_motion(host, page):
     host.sees("choosing")
     expect(host.frame.get_by_role("heading")).to_be_focused()
     assert host.checkbox.evaluate("box => getComputedStyle(box, '::before').animationName") == "none"
-    page.keyboard.press("Escape")
+    # Chromium never acknowledges a key release sent to a frame that is closing, and `press` waits for ever.
+    page.keyboard.down("Escape")
     expect(host.checkbox).to_be_focused()
+    page.keyboard.up("Escape")
 
     page.keyboard.press("Space")
     right = host.right_places()
@@ -107,7 +109,7 @@ def test_keyboard_alone_at_200_percent_zoom_with_reduced_motion(host, page):
         if place in right:
             page.keyboard.press("Space")
     assert host.frame.locator("html").evaluate("root => root.scrollWidth <= root.clientWidth")
-    page.keyboard.press("Enter")
+    page.keyboard.down("Enter")
     expect(host.checkbox).to_be_checked()
     expect(host.checkbox).to_be_focused()
     expect(host.checkbox).to_have_accessible_name("I am human")
