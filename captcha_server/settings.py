@@ -23,6 +23,10 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     pool_depth: Annotated[int, Meta(ge=MIN_PAIRS)] = 50
     tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
     tile_days: Annotated[float, Meta(gt=0)] = 7
+    solvers: Annotated[
+        str, Meta(pattern=r"^[^,@]+(@([3-9]\d|[1-9]\d\d))?(,[^,@]+(@([3-9]\d|[1-9]\d\d))?)*$")
+    ] = "google/siglip-base-patch16-224,google/vit-base-patch16-224,timm/efficientnet_b0.ra_in1k"
+    audit_sample: Annotated[int, Meta(ge=0, le=2400)] = 120
     challenge_seconds: Annotated[int, Meta(ge=1, le=3600)] = 180
     token_seconds: Annotated[int, Meta(ge=1, le=3600)] | None = None
     grid_hashes: Annotated[int, Meta(ge=1, le=10**7)] = 60_000
@@ -30,6 +34,10 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     proof_seconds: Annotated[int, Meta(ge=0, le=600)] = 20
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
     test_keys: bool = False
+
+    @property
+    def solver_models(self) -> list[str]:
+        return list(dict.fromkeys(model.strip() for model in self.solvers.split(",")))
 
 
 def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:

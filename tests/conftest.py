@@ -27,6 +27,7 @@ def data_dir(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("CAPTCHA_GRID_HASHES", "64")  # Real work, but little of it.
+    monkeypatch.setenv("CAPTCHA_AUDIT_SAMPLE", "0")
     return tmp_path / "data"
 
 

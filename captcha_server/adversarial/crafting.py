@@ -1,7 +1,6 @@
 """A recipe, put together from its attack, shaping and models."""
 
-from collections.abc import Hashable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,42 +10,33 @@ from captcha_server.adversarial.activation import activation_centres
 from captcha_server.adversarial.attacks import bind
 from captcha_server.adversarial.easing import ease
 from captcha_server.adversarial.goals import Goal
+from captcha_server.adversarial.heads import Head, Labels, Learner
 from captcha_server.adversarial.least.problem import Problem
 from captcha_server.adversarial.least.solving import least_noise
-from captcha_server.adversarial.networks import Network
-from captcha_server.adversarial.objectives import Head, decoy_objective, in_turn, together
+from captcha_server.adversarial.objectives import decoy_objective, in_turn, together
 from captcha_server.adversarial.tensors import Images, Noise
 from captcha_server.adversarial.views import RandomViews
 from captcha_server.recipes import Recipe
 
 _LOGITS_A_UNIT = 20  # Spreads distances between unit vectors about as widely as a classifier's logits.
 
-Labels = Sequence[tuple[Hashable, Hashable]]
-"""Each picture's category and decoy, under the keys given to `Crafter.fit`."""
-
 
 class Crafter:
-    def __init__(self, recipe: Recipe, device: torch.device, models_dir: Path | None = None) -> None:
-        self.recipe, self.device = recipe, device
-        self._networks = {
-            model: Network.load(model, device, models_dir, recipe.branch_gradient)
-            for model in dict.fromkeys([*recipe.surrogates, recipe.judge])
-        }
-        self._means: dict[Hashable, dict[str, Tensor]] = {}
-
-    def fit(self, category: Hashable, examples: Images) -> None:
-        """Teach every model's head one category."""
-        self._means[category] = {
-            model: network.features(examples).mean(0) for model, network in self._networks.items()
+    def __init__(self, recipe: Recipe, learner: Callable[[str], Learner]) -> None:
+        """`learner` gives each model, fitted on the categories that pictures will have."""
+        self.recipe = recipe
+        self._learners = {
+            model: learner(model) for model in dict.fromkeys([*recipe.surrogates, recipe.judge])
         }
 
-    def craft(self, clean: Images, labels: Labels) -> Images:
-        """Pull each square picture towards its decoy."""
+    def craft(self, clean: Images, labels: Labels, pause: Callable[[], object] = lambda: None) -> Images:
+        """Pull each square picture towards its decoy. `pause` is called before every step."""
         recipe = self.recipe
         shape = shaping.Shape.of(recipe.shaping, clean, lambda: self._subject_centres(clean, labels))
+        budget = shaping.clarity_budget(clean, recipe.clarity)
         if recipe.least:
-            return self._least(clean, labels, shape)
-        steps: list[shaping.Step] = [shape, shaping.clarity_budget(clean, recipe.clarity)]
+            return self._within_budget(clean, self._least(clean, labels, shape, pause) - clean, budget)
+        steps: list[shaping.Step] = [shape, budget]
         views = RandomViews(clean, crop=recipe.crop, blurred=recipe.blurred, blur=recipe.blur)
         objectives = {
             model: decoy_objective(self._head(model, labels), clean, views, recipe.repel)
@@ -55,8 +45,12 @@ class Crafter:
         ensemble = in_turn if recipe.ensemble == "in-turn" else together
         origin, epsilon = shape.origin(clean), recipe.epsilon / 255
         objective = shaping.shaped(ensemble([objectives[m] for m in recipe.surrogates]), clean, steps, origin)
-        noise = bind(recipe.attack)(objective, origin, epsilon)
-        tiles = self._within_budget(clean, shape(noise))
+
+        def pausing(images: Images) -> Tensor:
+            pause()
+            return objective(images)
+
+        tiles = self._within_budget(clean, shape(bind(recipe.attack)(pausing, origin, epsilon)), budget)
         return ease(self._head(recipe.judge, labels), clean, tiles, recipe.easing)
 
     def lean(self, tiles: Images, labels: Labels) -> Tensor:
@@ -64,28 +58,29 @@ class Crafter:
         return self._head(self.recipe.judge, labels).lean(tiles)
 
     def _head(self, model: str, labels: Labels) -> Head:
-        truth, decoy = (
-            torch.stack([self._means[key][model] for key in keys]) for keys in zip(*labels, strict=True)
-        )
-        return Head(self._networks[model], truth, decoy)
+        return self._learners[model].head(labels)
 
-    def _least(self, clean: Images, labels: Labels, shape: shaping.Shape) -> Images:
-        """Just enough noise that the surrogates, together, find each picture's decoy the nearest category."""
-        categories, models = list(self._means), list(dict.fromkeys(self.recipe.surrogates))
-        means = [torch.stack([self._means[key][model] for key in categories]) for model in models]
+    def _least(
+        self, clean: Images, labels: Labels, shape: shaping.Shape, pause: Callable[[], object]
+    ) -> Images:
+        """Just enough noise that the surrogates, together, find each picture's decoy the batch's nearest."""
+        learners = [self._learners[model] for model in dict.fromkeys(self.recipe.surrogates)]
+        categories = list(dict.fromkeys(key for label in labels for key in label))
+        means = [torch.stack([learner.means[key] for key in categories]) for learner in learners]
 
         def nearness(images: Images) -> Tensor:
-            features = [self._networks[model].features(images) for model in models]
+            pause()
+            features = [learner.network.features(images) for learner in learners]
             distances = [torch.cdist(*pair).square() for pair in zip(features, means, strict=True)]
             return -_LOGITS_A_UNIT * torch.stack(distances).mean(0)
 
         decoys = torch.tensor([categories.index(decoy) for _, decoy in labels], device=clean.device)
         problem = Problem(Goal(nearness, decoys, targeted=True), clean, shape, in_loop=True, eight_bit=True)
-        return self._within_budget(clean, least_noise(problem, self.recipe.attack) - clean)
+        return least_noise(problem, self.recipe.attack)
 
-    def _within_budget(self, clean: Images, noise: Noise) -> Images:
+    def _within_budget(self, clean: Images, noise: Noise, budget: shaping.Step) -> Images:
         """Steps in YUV, and searches, can pass epsilon in RGB."""
-        epsilon, budget = self.recipe.epsilon / 255, shaping.clarity_budget(clean, self.recipe.clarity)
+        epsilon = self.recipe.epsilon / 255
         return shaping.add_shaped(clean, noise.clamp(-epsilon, epsilon), [budget])
 
     def _subject_centres(self, clean: Images, labels: Labels) -> Tensor:

@@ -1,6 +1,6 @@
 import torch
 
-from captcha_server.adversarial.objectives import Head
+from captcha_server.adversarial.heads import Head
 from captcha_server.adversarial.tensors import Images
 
 _LEVELS = 3

@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, normalize
 
 from captcha_server.adversarial.backbones import Backbone, load_backbone
 from captcha_server.adversarial.tensors import Images
@@ -35,6 +35,11 @@ class Network:
             images = interpolate(images, self.side, mode="bilinear")
         features: Tensor = self.backbone(images)
         return features
+
+    def embedding(self, images: Images) -> Tensor:
+        """The pooled features as the model's own users take them, which is how a solver would."""
+        pixels = self.backbone.standardised(interpolate(images, self.side, mode="bicubic").clamp(0, 1))
+        return normalize(self.backbone.encode(pixels)[0].flatten(1).float())
 
 
 class _DampedGradient(nn.Module):

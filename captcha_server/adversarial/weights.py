@@ -1,10 +1,17 @@
 """Finding a model's files, in a local folder or on the model hub."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from captcha_server.errors import CaptchaError, first_line
+
+
+def model_folder(model: str, filenames: Sequence[str], models_dir: Path | None) -> Path:
+    """For libraries that load several of a model's files themselves."""
+    files = [model_file(model, filename, models_dir) for filename in filenames]
+    return files[0].parent
 
 
 def model_file(model: str, filename: str, models_dir: Path | None) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, bindparam, select
 
 from captcha_server.challenges.grids import Deck, Grid
+from captcha_server.challenges.sites import Site
 from captcha_server.db.schema import Corpus, pool_state, tile_pictures
 
 _CACHED_TILES = 4000  # At most 32 MB.
@@ -15,30 +16,34 @@ _JPEGS = select(tile_pictures).where(tile_pictures.c.tile_id.in_(bindparam("ids"
 
 class Dealer:
     def __init__(self) -> None:
-        self._decks: dict[Corpus, tuple[int, Deck]] = {}
+        self._decks: dict[tuple[Corpus, int | None], tuple[int, Deck]] = {}
         self._jpegs: dict[int, bytes] = {}
         self._reloading = threading.Lock()
 
-    def deck(self, connection: Connection, starter: bool) -> Deck:
+    def deck(self, connection: Connection, site: Site) -> Deck:
         """The operator's corpus if it can form a challenge; or else the starter, where that is allowed."""
         version = connection.execute(_VERSION).scalar_one()
-        deck = self._current(connection, Corpus.OWN, version)
-        return self._current(connection, Corpus.STARTER, version) if starter and not deck else deck
+        deck = self._current(connection, Corpus.OWN, site, version)
+        return (
+            deck
+            if deck or not site.gets_starter
+            else self._current(connection, Corpus.STARTER, site, version)
+        )
 
-    def deal(self, connection: Connection, starter: bool) -> tuple[Grid, list[bytes]] | None:
+    def deal(self, connection: Connection, site: Site) -> tuple[Grid, list[bytes]] | None:
         """A grid and its tiles as stored, or None from an empty pool."""
-        while deck := self.deck(connection, starter):
+        while deck := self.deck(connection, site):
             grid = deck.draw()
             if jpegs := self._load(connection, grid.tile_ids):
                 return grid, jpegs
             self._decks = {}  # A tile was retired a moment ago.
         return None
 
-    def _current(self, connection: Connection, corpus: Corpus, version: int) -> Deck:
+    def _current(self, connection: Connection, corpus: Corpus, site: Site, version: int) -> Deck:
         with self._reloading:
-            loaded = self._decks.get(corpus)
+            loaded = self._decks.get(key := (corpus, site.recipe_id))
             if loaded is None or loaded[0] < version:
-                loaded = self._decks[corpus] = version, Deck.load(connection, corpus)
+                loaded = self._decks[key] = version, Deck.load(connection, *key)
             return loaded[1]
 
     def _load(self, connection: Connection, tile_ids: Sequence[int]) -> list[bytes] | None:

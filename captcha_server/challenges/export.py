@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Engine, select
 
 from captcha_server.challenges.dealer import Dealer
+from captcha_server.challenges.sites import DEMO_SITE
 from captcha_server.db.schema import source_pictures
 from captcha_server.errors import CaptchaError
 
@@ -15,7 +16,7 @@ def export_challenges(engine: Engine, folder: Path, count: int) -> int:
     dealer, written, lines = Dealer(), set(), []
     with engine.connect() as connection:
         for _ in range(count):
-            dealt = dealer.deal(connection, starter=True)
+            dealt = dealer.deal(connection, DEMO_SITE)
             if dealt is None:
                 raise CaptchaError("The pool cannot form a challenge yet. Run `generate` or `serve` first.")
             grid, jpegs = dealt

@@ -14,7 +14,7 @@ from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.proof_route import ProofRoute
 from captcha_server.challenges.puzzles import Task
 from captcha_server.challenges.refusals import Reason, RefusedError
-from captcha_server.challenges.sites import Site
+from captcha_server.challenges.sites import DEMO_SITE, Site
 from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, redeem
 from captcha_server.challenges.tokens import Pass, Purpose, Tokens
 from captcha_server.challenges.toll import Toll, Work
@@ -57,7 +57,7 @@ class Gate:
 
     def is_ready(self) -> bool:
         with self._engine.connect() as connection:
-            return bool(self._dealer.deck(connection, starter=True))
+            return bool(self._dealer.deck(connection, DEMO_SITE))
 
     def visitor(self, sitekey: str, hostname: str, address: str) -> Visitor:
         return Visitor(sitekey, hostname, client_hash(self._client_secret, address))
@@ -65,7 +65,7 @@ class Gate:
     def puzzle(self, visitor: Visitor) -> tuple[Task, Site]:
         with self._engine.connect() as connection:
             site = visitor.site(connection)
-            if not self._dealer.deck(connection, site.gets_starter):
+            if not self._dealer.deck(connection, site):
                 raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
             return self._toll.task(visitor, Limits(site, visitor.client).terms(connection)), site
 
@@ -77,7 +77,7 @@ class Gate:
         past = earlier.history if earlier else History()
         with self._engine.connect() as connection:
             site = visitor.site(connection)
-            if not (dealt := self._dealer.deal(connection, site.gets_starter)):
+            if not (dealt := self._dealer.deal(connection, site)):
                 raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
             if earlier:
                 redeem(connection, earlier)

@@ -23,25 +23,30 @@ class Grid:
     tile_ids: list[int]
     answer: list[int]
     """The places of the tiles that show the category."""
+    recipe_id: int
 
 
 class Deck:
     """Every question of one corpus, with its true sources and its decoy ones."""
 
     def __init__(
-        self, served: Sequence[ServedSource], names: Mapping[int, tuple[str, Mapping[str, str]]]
+        self,
+        served: Sequence[ServedSource],
+        names: Mapping[int, tuple[str, Mapping[str, str]]],
+        recipe_id: int = 0,
     ) -> None:
-        self._served, self._names = served, names
+        self._served, self._names, self._recipe_id = served, names, recipe_id
         self._questions: dict[int, list[ServedSource]] = defaultdict(list)
         for source in served:
             self._questions[source.category].append(source)
             self._questions[source.decoy].append(source)
 
     @classmethod
-    def load(cls, connection: Connection, corpus: Corpus) -> Self:
+    def load(cls, connection: Connection, corpus: Corpus, chosen: int | None = None) -> Self:
         rows = connection.execute(select(categories.c.id, categories.c.name, categories.c.translations))
         names = {category_id: (name, translations) for category_id, name, translations in rows}
-        return cls(serving(connection, corpus)[1], names)
+        recipe_id, served = serving(connection, corpus, chosen)
+        return cls(served, names, recipe_id or 0)
 
     def __bool__(self) -> bool:
         return bool(self._served)
@@ -53,4 +58,6 @@ class Deck:
             drawn = rng.sample(self._questions[question], GRID_SIZE)
             if answer := [place for place, source in enumerate(drawn) if source.category == question]:
                 tile_ids = [rng.choice(source.tile_ids) for source in drawn]
-                return Grid(*self._names[question], [source.id for source in drawn], tile_ids, answer)
+                return Grid(
+                    *self._names[question], [source.id for source in drawn], tile_ids, answer, self._recipe_id
+                )

@@ -31,6 +31,7 @@ _SITES = select(
     sites.c.difficulty,
     sites.c.contact,
     sites.c.proof_route,
+    sites.c.recipe_id,
 )
 _BY_SITEKEY = _SITES.where(sites.c.sitekey == bindparam("sitekey"))
 _BY_SECRET = _SITES.where(sites.c.secret_digest == bindparam("digest"))
@@ -45,6 +46,8 @@ class Site:
     contact: str = ""
     """A link for visitors who can pass by neither route."""
     proof_route: bool = True
+    recipe_id: int | None = None
+    """None follows the active recipe."""
 
     @property
     def level(self) -> Difficulty:
@@ -58,6 +61,9 @@ class Site:
     def gets_starter(self) -> bool:
         """Anyone can claim any of a site's hostnames, so one real hostname makes the whole site real."""
         return self.allow_starter or all(map(_is_local, self.hostnames))
+
+
+DEMO_SITE = Site(DEMO_SITEKEY, [], allow_starter=True)
 
 
 def parse_hostname(text: str) -> str:
@@ -88,7 +94,7 @@ def ensure_demo_site(engine: Engine) -> str:
     """The demo's secret."""
     secret = install_secret(engine, "demo")
     with suppress(IntegrityError):
-        _insert(engine, Site(DEMO_SITEKEY, [], allow_starter=True), secret)
+        _insert(engine, DEMO_SITE, secret)
     return secret
 
 
@@ -99,14 +105,14 @@ def list_sites(engine: Engine) -> list[Site]:
 
 
 def change_site(engine: Engine, sitekey: str, **options: Any) -> Site:
-    site = replace(_listed_site(engine, sitekey), **_checked(options))
+    site = replace(listed_site(engine, sitekey), **_checked(options))
     with engine.begin() as connection:
         connection.execute(sites.update().where(sites.c.sitekey == sitekey).values(vars(site)))
     return site
 
 
 def remove_site(engine: Engine, sitekey: str) -> None:
-    _listed_site(engine, sitekey)
+    listed_site(engine, sitekey)
     with engine.begin() as connection:
         connection.execute(sites.delete().where(sites.c.sitekey == sitekey))
 
@@ -121,7 +127,7 @@ def site_by_secret(connection: Connection, secret: str) -> Site | None:
     return Site(*row) if row else None
 
 
-def _listed_site(engine: Engine, sitekey: str) -> Site:
+def listed_site(engine: Engine, sitekey: str) -> Site:
     for site in list_sites(engine):
         if site.sitekey == sitekey:
             return site

@@ -4,6 +4,7 @@ import logging
 
 import click
 
+from captcha_server.cli.audit import audit
 from captcha_server.cli.corpus import corpus
 from captcha_server.cli.failures import OneLineFailures
 from captcha_server.cli.perturb import perturb
@@ -22,6 +23,7 @@ from captcha_server.cli.site import site
         generate,
         site,
         export,
+        audit,
         recipe,
         perturb,
         reproduce,

@@ -12,7 +12,9 @@ def generate(count: int) -> None:
     from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from captcha_server.audit.gate import keep_gate
     from captcha_server.pool.generator import Generator
+    from captcha_server.pool.recipe_book import active_recipe
     from captcha_server.pool.status import describe_pool
 
     engine, settings = open_install()
@@ -21,10 +23,11 @@ def generate(count: int) -> None:
     with tqdm(total=count, unit="tile") as progress, logging_redirect_tqdm():
         for admitted in batches:
             progress.update(admitted)
-    rejected = (
-        f" Rejected {generator.rejected.total()} ({generator.rejections()})." if generator.rejected else ""
-    )
-    click.echo(f"Admitted {count} tiles.{rejected}")
+    saved = active_recipe(engine)
+    rejected = generator.rejections(saved)
+    click.echo(f"Admitted {count} tiles.{f' Rejected others ({rejected}).' if rejected else ''}")
+    if verdict := keep_gate(engine, settings, saved):
+        click.echo(f"Recipe {saved} {verdict}.")
     click.echo(describe_pool(engine, generator.choose_corpus()))
 
 

@@ -17,12 +17,20 @@ def recipe() -> None:
 @json_option
 def list_recipes(as_json: bool) -> None:
     """Show the saved recipes. A star marks the active one, and --json gives every setting."""
+    from captcha_server.audit.gate import read_verdicts
     from captcha_server.pool import recipe_book
 
     engine, _ = open_install()
     active = recipe_book.active_recipe(engine)
+    with engine.connect() as connection:
+        gate = {key: "passed" if v.passed else "failed" for key, v in read_verdicts(connection).items()}
     rows = [
-        {"recipe": str(saved), "active": saved == active, **msgspec.to_builtins(saved.recipe)}
+        {
+            "recipe": str(saved),
+            "active": saved == active,
+            "gate": gate.get(saved.id, "untried"),
+            **msgspec.to_builtins(saved.recipe),
+        }
         for saved in recipe_book.list_recipes(engine)
     ]
     if as_json:
@@ -31,7 +39,7 @@ def list_recipes(as_json: bool) -> None:
     for row in rows:
         click.echo(
             f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<7} "
-            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:g}"
+            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:<4g} gate {row['gate']}"
         )
 
 
@@ -54,11 +62,15 @@ def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
 
 @recipe.command()
 @click.argument("name")
-def activate(name: str) -> None:
+@click.option("--site", "sitekey", metavar="SITEKEY", help="For this site alone.")
+def activate(name: str, sitekey: str | None) -> None:
     """Make new tiles by NAME, or by NAME:VERSION."""
+    from captcha_server.challenges.sites import listed_site
     from captcha_server.pool.recipe_book import activate_recipe, find_recipe
 
     engine, _ = open_install()
     saved = find_recipe(engine, name)
-    activate_recipe(engine, saved)
-    click.echo(f"Activated {saved}. The present tiles serve until it has made enough of its own.")
+    activate_recipe(engine, saved, sitekey and listed_site(engine, sitekey).sitekey)
+    click.echo(
+        f"Activated {saved}. The present tiles serve until it has passed the gate with enough of its own."
+    )

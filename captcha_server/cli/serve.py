@@ -44,6 +44,6 @@ def web_service(listener_fd: int, workers: int) -> None:
 @click.command("generator-service", hidden=True)
 def generator_service() -> None:
     stop_with_supervisor()
-    from captcha_server.pool.schedule import run_generator
+    from captcha_server.background.worker import run_worker
 
-    run_generator(read_settings())
+    run_worker(read_settings())

@@ -1,6 +1,6 @@
 """Whether a corpus can fill a grid, and what it lacks."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import BigInteger, Connection, cast, func, select
 
 from captcha_server.balance import MIN_PAIRS, askable
 from captcha_server.corpus.categories import count_sources
@@ -18,6 +18,17 @@ def usable_sources(connection: Connection, corpus: Corpus) -> int:
         .group_by(sources.c.category_id, sources.c.decoy_id)
     )
     return askable({(category, decoy): count for category, decoy, count in rows}).total()
+
+
+def fingerprint(connection: Connection) -> str:
+    """It changes whenever one of the operator's pictures is added, removed or relabelled."""
+    labelled = cast(sources.c.id, BigInteger) * sources.c.category_id
+    query = (
+        select(func.count(), func.sum(sources.c.id), func.sum(labelled))
+        .join(categories, categories.c.id == sources.c.category_id)
+        .where(categories.c.corpus == Corpus.OWN)
+    )
+    return " ".join(map(str, connection.execute(query).one()))
 
 
 def shortage(connection: Connection) -> str | None:

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -19,7 +20,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
@@ -56,7 +57,45 @@ recipes = Table(
     _column("version", Integer),
     _column("settings", JSON),
     _column("created_at", Double),
+    Column("fault", Text),
     UniqueConstraint("name", "version"),
+)
+
+# The gate's, on the operator's corpus. A fingerprint tells which state of the corpus was judged.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    _column("recipe_id", ForeignKey("recipes.id"), primary_key=True, autoincrement=False),
+    _column("passed", Boolean),
+    _column("evidence", Double),
+    _column("sources", Integer),
+    _column("fingerprint", Text),
+)
+
+audits = Table(
+    "audits",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("recipe_id", ForeignKey("recipes.id"), index=True),
+    _column("created_at", Double),
+    _column("fingerprint", Text),
+    _column("report", JSON),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("kind", Text),
+    _column("order", JSON),
+    _column("state", Text, index=True),
+    _column("created_at", Double),
+    _column("starts", Integer, server_default="0"),
+    _column("leased_until", Double, server_default="0"),
+    _column("progress", Double, server_default="0"),
+    Column("result", JSON),
+    Column("error", Text),
+    sqlite_autoincrement=True,
 )
 
 # One row. Its version rises with every change to what can be served, which tells workers to reload.
@@ -66,7 +105,7 @@ pool_state = Table(
     _column("id", Integer, primary_key=True, autoincrement=False),
     _column("version", BigInteger),
     Column("recipe_id", ForeignKey("recipes.id")),
-    Column("generator_error", Text),
+    Column("previous_recipe_id", Integer),
 )
 
 # Processes cache categories, sources and tiles by id, so SQLite must never hand out an id twice.
@@ -98,6 +137,7 @@ sources = Table(
     Column("set_aside_at", Double),
     _column("rejections", Integer, server_default="0"),
     _column("rejected_at", Double, server_default="0"),
+    _column("rejected_by", Integer, server_default="0"),
     _column("leased_until", Double, server_default="0"),
     sqlite_autoincrement=True,
 )
@@ -120,6 +160,7 @@ tiles = Table(
     _column("clarity", Double),
     _column("colour_noise", Double),
     _column("lean", Double),
+    Index("ix_tiles_recipe_id", "recipe_id", "source_id"),
     sqlite_autoincrement=True,
 )
 
@@ -140,6 +181,8 @@ sites = Table(
     _column("difficulty", Text, server_default="normal"),
     _column("contact", Text, server_default=""),
     _column("proof_route", Boolean, server_default=true()),
+    Column("recipe_id", Integer),
+    Column("previous_recipe_id", Integer),
     _column("created_at", Double),
 )
 

@@ -1,12 +1,12 @@
 """Which stored tiles are in service. The generator and the web workers must agree on that."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select, union
 
 from captcha_server.balance import Direction, askable
-from captcha_server.db.schema import Corpus, categories, pool_state, sources, tiles
+from captcha_server.db.schema import Corpus, categories, pool_state, sites, sources, tiles, verdicts
 
 
 class ServedSource(NamedTuple):
@@ -16,37 +16,77 @@ class ServedSource(NamedTuple):
     tile_ids: list[int]
 
 
-def in_service(connection: Connection, corpus: Corpus) -> dict[int, list[ServedSource]]:
-    """For each recipe, the sources that it could serve. Where partners are short, the least exposed win."""
+class Stock(NamedTuple):
+    sizes: dict[int, int]
+    """How many sources each recipe can put in service."""
+    cleared: set[int]
+    """The recipes that may."""
+    active: int | None
+
+    def recipe_for(self, chosen: int | None = None) -> int | None:
+        """The recipe that serves those who chose this one, or who follow the active one.
+
+        A recipe takes over at half the largest stock, since a small pool is quickly learned.
+        """
+        sizes = {key: size for key, size in self.sizes.items() if size and key in self.cleared}
+        largest = max(sizes, key=lambda key: (sizes[key], key), default=None)
+        ready = (
+            key for key in (chosen, self.active) if key in sizes and 2 * sizes[key] >= max(sizes.values())
+        )
+        return next(ready, largest)
+
+
+def servable(connection: Connection, corpus: Corpus) -> Stock:
+    """The starter corpus is public, so only the operator's own needs the gate."""
+    tiled = select(tiles.c.recipe_id, tiles.c.source_id).distinct().subquery()
     rows = connection.execute(
-        select(tiles.c.recipe_id, sources.c.id, sources.c.category_id, sources.c.decoy_id, tiles.c.id)
-        .join(sources, sources.c.id == tiles.c.source_id)
+        select(tiled.c.recipe_id, sources.c.category_id, sources.c.decoy_id, func.count())
+        .join(sources, sources.c.id == tiled.c.source_id)
         .join(categories, categories.c.id == sources.c.category_id)
         .where(categories.c.corpus == corpus, sources.c.set_aside_at.is_(None))
+        .group_by(tiled.c.recipe_id, sources.c.category_id, sources.c.decoy_id)
+    )
+    directions: dict[int, Counter[Direction]] = defaultdict(Counter)
+    for recipe_id, category, decoy, count in rows:
+        directions[recipe_id][category, decoy] = count
+    passed = connection.scalars(select(verdicts.c.recipe_id).where(verdicts.c.passed))
+    return Stock(
+        {recipe_id: askable(counts).total() for recipe_id, counts in directions.items()},
+        set(passed if corpus is Corpus.OWN else directions),
+        connection.scalar(select(pool_state.c.recipe_id)),
+    )
+
+
+def chosen_recipes(connection: Connection) -> set[int]:
+    """The active recipe, and those that sites have of their own."""
+    chosen = connection.scalars(union(select(pool_state.c.recipe_id), select(sites.c.recipe_id)))
+    return {recipe_id for recipe_id in chosen if recipe_id}
+
+
+def in_service(connection: Connection, corpus: Corpus, recipe_id: int) -> list[ServedSource]:
+    """The sources that a recipe could serve. Where partners are short, the least exposed win."""
+    rows = connection.execute(
+        select(sources.c.id, sources.c.category_id, sources.c.decoy_id, tiles.c.id)
+        .join(tiles, tiles.c.source_id == sources.c.id)
+        .join(categories, categories.c.id == sources.c.category_id)
+        .where(
+            tiles.c.recipe_id == recipe_id, categories.c.corpus == corpus, sources.c.set_aside_at.is_(None)
+        )
         .order_by(sources.c.showings, sources.c.id)
     )
-    stock: dict[int, dict[Direction, dict[int, list[int]]]] = defaultdict(lambda: defaultdict(dict))
-    for recipe_id, source_id, category, decoy, tile_id in rows:
-        stock[recipe_id][category, decoy].setdefault(source_id, []).append(tile_id)
-    return {
-        recipe_id: [
-            ServedSource(source_id, *direction, tile_ids)
-            for direction, count in askable({way: len(tiled) for way, tiled in directions.items()}).items()
-            for source_id, tile_ids in list(directions[direction].items())[:count]
-        ]
-        for recipe_id, directions in stock.items()
-    }
+    stock: dict[Direction, dict[int, list[int]]] = defaultdict(dict)
+    for source_id, category, decoy, tile_id in rows:
+        stock[category, decoy].setdefault(source_id, []).append(tile_id)
+    return [
+        ServedSource(source_id, *direction, tile_ids)
+        for direction, count in askable({way: len(tiled) for way, tiled in stock.items()}).items()
+        for source_id, tile_ids in list(stock[direction].items())[:count]
+    ]
 
 
-def serving(connection: Connection, corpus: Corpus) -> tuple[int | None, list[ServedSource]]:
-    """The one recipe that serves a corpus, and its sources.
-
-    The active recipe takes over at half the largest stock, since a small pool is quickly learned.
-    """
-    active = connection.scalar(select(pool_state.c.recipe_id))
-    stock = {recipe_id: served for recipe_id, served in in_service(connection, corpus).items() if served}
-    if not stock:
-        return None, []
-    largest = max(stock, key=lambda recipe_id: len(stock[recipe_id]))
-    chosen = active if active in stock and 2 * len(stock[active]) >= len(stock[largest]) else largest
-    return chosen, stock[chosen]
+def serving(
+    connection: Connection, corpus: Corpus, chosen: int | None = None
+) -> tuple[int | None, list[ServedSource]]:
+    """The one recipe that serves a corpus to a site, and its sources."""
+    recipe_id = servable(connection, corpus).recipe_for(chosen)
+    return recipe_id, in_service(connection, corpus, recipe_id) if recipe_id else []

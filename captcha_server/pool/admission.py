@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from captcha_server.adversarial.crafting import Crafter, Labels
+from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.distances import clarity, colour_noise
+from captcha_server.adversarial.heads import Labels
 from captcha_server.adversarial.tensors import Images, to_images, to_pictures
 from captcha_server.recipes import Recipe
 

@@ -1,8 +1,10 @@
 """Making tiles a batch at a time, for the schedule and for `generate`."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Engine, select
@@ -13,10 +15,10 @@ from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, sources_of
+from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, rejections_by, sources_of
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
-from captcha_server.pool.retirement import retire_superseded, retire_worn
+from captcha_server.pool.retirement import retire_worn
 from captcha_server.pool.turns import foreground_turn
 from captcha_server.settings import Settings
 
@@ -29,10 +31,15 @@ _HOPELESS_STREAK = 48
 
 class Generator:
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self.rejected: Counter[str] = Counter()
         self._engine, self._settings = engine, settings
-        self._workshop: Workshop | None = None
-        self._streak = 0
+        self._streaks: Counter[int] = Counter()
+        self._faults: dict[int, Counter[str]] = defaultdict(Counter)
+
+    @cached_property
+    def workshop(self) -> "Workshop":
+        from captcha_server.pool.workshop import Workshop  # A generator with a full pool never loads torch.
+
+        return Workshop(self._engine, self._settings)
 
     def choose_corpus(self) -> Corpus:
         """The operator's corpus if it can fill a grid, or else the starter."""
@@ -59,53 +66,59 @@ class Generator:
                 count -= admitted
                 yield admitted
 
-    def run_batch(self, corpus: Corpus, wanted: int | None = None) -> int | None:
+    def run_batch(
+        self,
+        corpus: Corpus,
+        wanted: int | None = None,
+        saved: SavedRecipe | None = None,
+        pause: Callable[[], object] = lambda: None,
+    ) -> int | None:
         """Make and store the next batch. Returns how many tiles were admitted, or None if none is owed."""
-        saved = active_recipe(self._engine)
+        saved = saved or active_recipe(self._engine)
         with self._engine.connect() as connection:
             inventory = Inventory(connection, self._settings, corpus, saved.id)
-        if not any(inventory.owed(wanted)):
+        owed = inventory.owed(wanted)
+        if not (first := next(owed, None)):
             if inventory.in_hand:
                 return None
             if wanted or not inventory.serves:
                 cause = f"too few pictures are left after {inventory.resting} failed {MAX_REJECTIONS} times"
                 raise self._hopeless(saved, cause)
-            retire_superseded(self._engine, corpus, saved.id)
             return None
-        workshop = self._workshop_for(saved)
-        jobs = claim_jobs(self._engine, self._settings, corpus, saved.id, workshop.batch_size, wanted)
+        size = self.workshop.batch_size
+        jobs = claim_jobs(self._engine, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):
-            candidates = workshop.make(jobs)
+            candidates = self.workshop.make(
+                saved.recipe, {job.source_id: job.direction for job in jobs}, pause
+            )
+            made = [(job, candidates[job.source_id]) for job in jobs if job.source_id in candidates]
             with changing_pool(self._engine) as connection:
-                admitted = sum(self._store(connection, saved, *made) for made in candidates.items())
-        self._streak = 0 if admitted else self._streak + len(candidates)
-        if self._streak >= _HOPELESS_STREAK:
-            self._streak = 0
+                admitted = sum(self._store(connection, saved, *pair) for pair in made)
+        self._streaks[saved.id] = 0 if admitted else self._streaks[saved.id] + len(made)
+        if self._streaks[saved.id] >= _HOPELESS_STREAK:
+            del self._streaks[saved.id]
             raise self._hopeless(saved, f"its last {_HOPELESS_STREAK} tiles were all rejected")
         return admitted
 
-    def rejections(self) -> str:
-        return "; ".join(f"{fault}: {count}" for fault, count in self.rejected.most_common())
-
-    def _workshop_for(self, saved: SavedRecipe) -> "Workshop":
-        from captcha_server.pool.workshop import Workshop  # A generator with a full pool never loads torch.
-
-        if self._workshop is None or self._workshop.saved != saved:
-            self._workshop = None  # Free the old models before the new ones load.
-            self._workshop = Workshop(self._engine, self._settings, saved)
-            self.rejected.clear()
-        return self._workshop
+    def rejections(self, saved: SavedRecipe) -> str:
+        return "; ".join(f"{fault}: {count}" for fault, count in self._faults[saved.id].most_common())
 
     def _store(self, connection: Connection, saved: SavedRecipe, job: Job, candidate: "Candidate") -> bool:
         source = (sources.c.id == job.source_id) & (sources.c.decoy_id == job.direction[1])
         if not connection.execute(select(sources.c.id).where(source)).first():
             return False  # The corpus changed while the batch was in hand.
         if fault := candidate.fault(saved.recipe):
-            self.rejected[fault] += 1
-            rejection = {"rejections": sources.c.rejections + 1, "rejected_at": time.time()}
+            self._faults[saved.id][fault] += 1
+            rejection = {
+                "rejections": rejections_by(saved.id) + 1,
+                "rejected_at": time.time(),
+                "rejected_by": saved.id,
+            }
             connection.execute(sources.update().where(source).values(rejection))
             return False
-        connection.execute(sources.update().where(source).values(rejections=0))
+        connection.execute(
+            sources.update().where(source, sources.c.rejected_by == saved.id).values(rejections=0)
+        )
         if job.replaces:
             retire_worn(connection, self._settings, job.replaces, saved.id)
         row = vars(candidate) | {"source_id": job.source_id, "recipe_id": saved.id, "created_at": time.time()}
@@ -115,7 +128,7 @@ class Generator:
         return True
 
     def _hopeless(self, saved: SavedRecipe, cause: str) -> CaptchaError:
-        faults = f" ({self.rejections()})" if self.rejected else ""
+        faults = f" ({self.rejections(saved)})" if self.rejections(saved) else ""
         return CaptchaError(
             f"Recipe {saved} cannot stock the pool: {cause}{faults}. Add pictures or try another recipe."
         )

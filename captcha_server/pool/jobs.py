@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, case, func, select
 
 from captcha_server.balance import Direction, askable
 from captcha_server.db.schema import Corpus, categories, sources, tiles
@@ -28,20 +28,25 @@ class Job:
     """The source whose worn tiles leave when this job's tile is admitted."""
 
 
+def rejections_by(recipe_id: int) -> ColumnElement[int]:
+    """A source's rejections in a row. One recipe's must not keep it from another."""
+    return case((sources.c.rejected_by == recipe_id, sources.c.rejections), else_=0)
+
+
 class Inventory:
     """One corpus's sources by what they have of one recipe. Lists put the least exposed first."""
 
     def __init__(self, connection: Connection, settings: Settings, corpus: Corpus, recipe_id: int) -> None:
         now = time.time()
         of_recipe = (tiles.c.source_id == sources.c.id) & (tiles.c.recipe_id == recipe_id)
-        tile_count = func.count(tiles.c.id)
+        tile_count, rejections = func.count(tiles.c.id), rejections_by(recipe_id)
         rows = connection.execute(
             select(
                 sources.c.id,
                 sources.c.category_id,
                 sources.c.decoy_id,
                 sources.c.leased_until > now,
-                (sources.c.rejections >= MAX_REJECTIONS) & (sources.c.rejected_at > now - REST_SECONDS),
+                (rejections >= MAX_REJECTIONS) & (sources.c.rejected_at > now - REST_SECONDS),
                 tile_count,
                 tile_count.filter(is_worn(settings)),
             )
@@ -50,7 +55,7 @@ class Inventory:
             .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
             .where(sources.c.set_aside_at.is_(None))
             .group_by(sources.c.id)
-            .order_by(tile_count, sources.c.rejections, sources.c.showings, sources.c.pixel_digest)
+            .order_by(tile_count, rejections, sources.c.showings, sources.c.pixel_digest)
         )
         self._depth = settings.pool_depth
         self.in_hand = 0
@@ -96,13 +101,9 @@ class Inventory:
                 yield replace(job, replaces=job.source_id)
 
 
-def claim_jobs(
-    engine: Engine, settings: Settings, corpus: Corpus, recipe_id: int, batch_size: int, wanted: int | None
-) -> list[Job]:
+def claim_jobs(engine: Engine, owed: Iterable[Job], batch_size: int) -> list[Job]:
     """Lease the next batch, so that no other generator makes the same tiles."""
-    with engine.connect() as connection:
-        owed = Inventory(connection, settings, corpus, recipe_id).owed(wanted)
-    jobs = list(islice(owed, min(batch_size, wanted or batch_size)))
+    jobs = list(islice(owed, batch_size))
     claimed = claim(engine, sources_of(jobs))
     return [job for job in jobs if sources_of([job]) <= claimed]
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Engine, Update
@@ -26,13 +26,23 @@ def claim(engine: Engine, source_ids: Collection[int]) -> set[int]:
 @contextmanager
 def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
     """Renew the sources' leases while the block runs, and end them after."""
+    try:
+        with renewing(engine, lambda: _lease(source_ids, LEASE_SECONDS)):
+            yield
+    finally:
+        with engine.begin() as connection:
+            connection.execute(_lease(source_ids, 0))
+
+
+@contextmanager
+def renewing(engine: Engine, renewal: Callable[[], Update]) -> Iterator[None]:
     finished = threading.Event()
 
     def renew() -> None:
         while not finished.wait(LEASE_SECONDS / 3):
             try:
                 with engine.begin() as connection:
-                    connection.execute(_lease(source_ids, LEASE_SECONDS))
+                    connection.execute(renewal())
             except OperationalError as error:
                 log.warning("Could not renew a lease: %s", error.orig)
 
@@ -43,8 +53,6 @@ def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
     finally:
         finished.set()
         renewer.join()
-        with engine.begin() as connection:
-            connection.execute(_lease(source_ids, 0))
 
 
 def _lease(source_ids: Collection[int], seconds: float) -> Update:

@@ -2,14 +2,14 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Engine, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Row, func, select
 
 from captcha_server.db import changing_pool
-from captcha_server.db.schema import pool_state, recipes, sources
+from captcha_server.db.schema import pool_state, recipes, sites, sources
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, Recipe
 
@@ -22,6 +22,8 @@ class SavedRecipe:
     name: str
     version: int
     recipe: Recipe
+    fault: str | None = field(default=None, compare=False)
+    """Why the generator last failed to follow it."""
 
     def __str__(self) -> str:
         return f"{self.name}:{self.version}"
@@ -63,10 +65,32 @@ def save_recipe(engine: Engine, name: str, recipe: Recipe) -> SavedRecipe:
         return _insert(connection, name, recipe)
 
 
-def activate_recipe(engine: Engine, saved: SavedRecipe) -> None:
+def activate_recipe(engine: Engine, saved: SavedRecipe | None, sitekey: str | None = None) -> None:
+    """For one site, or for all that have no recipe of their own. A site given None joins those."""
+    holder, recipe_id = sites if sitekey else pool_state, saved and saved.id
     with changing_pool(engine) as connection:
-        connection.execute(pool_state.update().values(recipe_id=saved.id))
-        connection.execute(sources.update().where(sources.c.rejections > 0).values(rejections=0))
+        change = holder.update().where(holder.c.recipe_id.is_distinct_from(recipe_id), *_of_site(sitekey))
+        connection.execute(change.values(recipe_id=recipe_id, previous_recipe_id=holder.c.recipe_id))
+        connection.execute(recipes.update().where(recipes.c.id == recipe_id).values(fault=None))
+        connection.execute(sources.update().where(sources.c.rejected_by == recipe_id).values(rejections=0))
+
+
+def roll_back(engine: Engine, sitekey: str | None = None) -> SavedRecipe | None:
+    """Undo the last activation, and return the recipe that is chosen again."""
+    holder = sites if sitekey else pool_state
+    with engine.connect() as connection:
+        row = connection.execute(
+            select(holder.c.recipe_id, holder.c.previous_recipe_id).where(*_of_site(sitekey))
+        ).first()
+    if not row or not (row.previous_recipe_id or (sitekey and row.recipe_id)):
+        raise CaptchaError("There is no earlier recipe to go back to.")
+    previous = next((saved for saved in list_recipes(engine) if saved.id == row.previous_recipe_id), None)
+    activate_recipe(engine, previous, sitekey)
+    return previous
+
+
+def _of_site(sitekey: str | None) -> list[ColumnElement[bool]]:
+    return [sites.c.sitekey == sitekey] if sitekey else []
 
 
 def _insert(connection: Connection, name: str, recipe: Recipe) -> SavedRecipe:
@@ -78,4 +102,4 @@ def _insert(connection: Connection, name: str, recipe: Recipe) -> SavedRecipe:
 
 
 def _saved(row: Row[*tuple[Any, ...]]) -> SavedRecipe:
-    return SavedRecipe(row.id, row.name, row.version, msgspec.convert(row.settings, Recipe))
+    return SavedRecipe(row.id, row.name, row.version, msgspec.convert(row.settings, Recipe), row.fault)

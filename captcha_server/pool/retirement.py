@@ -1,12 +1,13 @@
 """When tiles leave the pool. None leaves before its replacement is in service."""
 
 import time
+from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, Engine, select
 
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources, tiles
-from captcha_server.db.service import in_service
+from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.settings import Settings
 
 
@@ -20,15 +21,16 @@ def retire_worn(connection: Connection, settings: Settings, source_id: int, reci
     connection.execute(tiles.delete().where(of_source, is_worn(settings)))
 
 
-def retire_superseded(engine: Engine, corpus: Corpus, recipe_id: int) -> None:
-    """Drop other recipes' tiles, provided that this recipe's can form a challenge."""
+def retire_superseded(engine: Engine, corpus: Corpus, chosen: Collection[int]) -> None:
+    """Drop the tiles of recipes that nobody has chosen, provided that the active recipe has taken over."""
     in_corpus = select(sources.c.id).join(categories, categories.c.id == sources.c.category_id)
-    superseded = (tiles.c.recipe_id != recipe_id) & tiles.c.source_id.in_(
+    superseded = tiles.c.recipe_id.not_in(chosen) & tiles.c.source_id.in_(
         in_corpus.where(categories.c.corpus == corpus)
     )
     with engine.connect() as connection:
         if not connection.execute(select(tiles.c.id).where(superseded).limit(1)).first():
             return
     with changing_pool(engine) as connection:
-        if in_service(connection, corpus).get(recipe_id):
+        stock = servable(connection, corpus)
+        if stock.recipe_for() == stock.active and chosen_recipes(connection) <= set(chosen):
             connection.execute(tiles.delete().where(superseded))

@@ -12,9 +12,12 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def foreground_turn(data_dir: Path) -> Iterator[None]:
-    """For a whole `generate`. It holds the queue too, so the schedule cannot slip in another batch."""
+    """For a whole command. It holds the queue too, so the schedule cannot slip in another batch."""
     queue, turn = _locks(data_dir)
-    with _announced(queue, "another `generate`"), _announced(turn, "the running server's batch"):
+    with (
+        _announced(queue, "another `generate` or `audit`"),
+        _announced(turn, "the running server's batch or job"),
+    ):
         yield
 
 

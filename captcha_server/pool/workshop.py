@@ -1,58 +1,83 @@
-"""Where jobs meet the engine. Importing this imports torch."""
+"""Where sources meet the engine. Importing this imports torch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 
 from sqlalchemy import Engine, select
 
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.devices import choose_device
-from captcha_server.adversarial.tensors import to_images
+from captcha_server.adversarial.heads import Learner
+from captcha_server.adversarial.networks import Network
+from captcha_server.adversarial.tensors import Images, to_images
+from captcha_server.balance import Direction
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db.schema import sources
 from captcha_server.pool.admission import Candidate, examine
-from captcha_server.pool.jobs import Job
-from captcha_server.pool.recipe_book import SavedRecipe
+from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
 _EXAMPLES_A_HEAD = 8
+_MODELS_KEPT = 8
 _BATCH_SIZES = {"cpu": 6, "mps": 24, "cuda": 48}
 
 log = logging.getLogger(__name__)
 
 
 class Workshop:
-    """One recipe's models, with heads fitted on the corpus's categories as jobs call for them."""
+    """The models last used, with heads fitted on the corpus's categories as work calls for them."""
 
-    def __init__(self, engine: Engine, settings: Settings, saved: SavedRecipe) -> None:
-        device = choose_device(settings.device)
-        log.info("Loading the models of recipe %s on %s. The first run downloads them.", saved, device)
-        self.saved = saved
-        self.batch_size = settings.batch_size or _BATCH_SIZES[device.type]
-        self._engine = engine
-        self._crafter = Crafter(saved.recipe, device, settings.models_dir)
-        self._fitted_on: dict[int, Sequence[int]] = {}
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.device = choose_device(settings.device)
+        self.batch_size = settings.batch_size or _BATCH_SIZES[self.device.type]
+        self._engine, self._settings = engine, settings
+        self._loaded = lru_cache(_MODELS_KEPT)(self._load)
 
-    def make(self, jobs: Sequence[Job]) -> dict[Job, Candidate]:
-        """A candidate for each job, unless its pictures were removed meanwhile."""
-        fitted = {category for category in {c for job in jobs for c in job.direction} if self._fit(category)}
+    def release(self) -> None:
+        self._loaded.cache_clear()
+
+    def make(
+        self, recipe: Recipe, wanted: Mapping[int, Direction], pause: Callable[[], object] = lambda: None
+    ) -> dict[int, Candidate]:
+        """A candidate for each source, unless its pictures were removed. `pause` is called at every step."""
+        categories = {category for direction in wanted.values() for category in direction}
+        examples = self._examples(categories)
         with self._engine.connect() as connection:
-            pictures = load_pictures(connection, [job.source_id for job in jobs])
-        jobs = [job for job in jobs if job.source_id in pictures and fitted.issuperset(job.direction)]
-        if not jobs:
+            pictures = load_pictures(connection, wanted)
+        labels = {key: way for key, way in wanted.items() if key in pictures and set(way) <= set(examples)}
+        if not labels:
             return {}
-        clean = to_images([pictures[job.source_id] for job in jobs], self._crafter.device)
-        labels = [job.direction for job in jobs]
-        crafted = self._crafter.craft(clean, labels)
-        return dict(zip(jobs, examine(self._crafter, clean, crafted, labels), strict=True))
+        crafter = self.crafter(recipe, examples, pause)
+        clean = to_images([pictures[key] for key in labels], self.device)
+        crafted = crafter.craft(clean, list(labels.values()), pause)
+        return dict(zip(labels, examine(crafter, clean, crafted, list(labels.values())), strict=True))
 
-    def _fit(self, category: int) -> bool:
-        sample = (
-            select(sources.c.id).where(sources.c.category_id == category).order_by(sources.c.pixel_digest)
-        )
+    def crafter(self, recipe: Recipe, categories: Collection[int], pause: Callable[[], object]) -> Crafter:
+        return Crafter(recipe, lambda model: self.learner(model, categories, pause, recipe.branch_gradient))
+
+    def learner(
+        self, model: str, categories: Collection[int], pause: Callable[[], object], branch_gradient: float = 1
+    ) -> Learner:
+        learner, fitted_on = self._loaded(model, branch_gradient)
+        for category, source_ids in self._examples(categories).items():
+            if fitted_on.get(category) != source_ids:
+                learner.fit(category, self.images(source_ids))
+                fitted_on[category] = source_ids
+                pause()
+        return learner
+
+    def images(self, source_ids: Sequence[int]) -> Images:
         with self._engine.connect() as connection:
-            examples = load_pictures(connection, connection.scalars(sample.limit(_EXAMPLES_A_HEAD)).all())
-        if examples and self._fitted_on.get(category) != sorted(examples):
-            self._crafter.fit(category, to_images(list(examples.values()), self._crafter.device))
-            self._fitted_on[category] = sorted(examples)
-        return bool(examples)
+            pictures = load_pictures(connection, source_ids)
+        return to_images([pictures[key] for key in source_ids if key in pictures], self.device)
+
+    def _load(self, model: str, branch_gradient: float) -> tuple[Learner, dict[int, Sequence[int]]]:
+        log.info("Loading %s on %s. Its first use downloads it.", model, self.device)
+        return Learner(Network.load(model, self.device, self._settings.models_dir, branch_gradient)), {}
+
+    def _examples(self, categories: Collection[int]) -> dict[int, Sequence[int]]:
+        first = select(sources.c.id).order_by(sources.c.pixel_digest).limit(_EXAMPLES_A_HEAD)
+        with self._engine.connect() as connection:
+            found = {c: connection.scalars(first.where(sources.c.category_id == c)).all() for c in categories}
+        return {category: source_ids for category, source_ids in found.items() if source_ids}

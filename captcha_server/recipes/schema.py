@@ -151,6 +151,10 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         if isinstance(self.attack, Minimal) and not self.least:
             raise ValueError("The minimal attack always searches for the least noise")
 
+    def has_seen(self, model: str) -> bool:
+        """Whether it crafts or admits with this model, under this or another publisher's name."""
+        return _lineage(model) in map(_lineage, (*self.surrogates, self.judge))
+
     @property
     def shaping(self) -> Shaping:
         return Shaping(
@@ -160,6 +164,12 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             sensitivity=self.sensitivity,
             space=self.space,
         )
+
+
+def _lineage(model: str) -> str:
+    """Every SigLIP counts as one model, since each descends from the same training."""
+    name = split_model(model)[0].lower().rstrip("/").rpartition("/")[2]
+    return "siglip" if "siglip" in name else name
 
 
 def split_model(model: str) -> tuple[str, int]:

@@ -3,7 +3,7 @@ from sqlalchemy import Engine, func, select
 
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.challenges.gate import Gate
-from captcha_server.db.schema import pool_state, tiles
+from captcha_server.db.schema import recipes, tiles
 
 
 def create_blueprint(gate: Gate, engine: Engine) -> Blueprint:
@@ -20,7 +20,7 @@ def create_blueprint(gate: Gate, engine: Engine) -> Blueprint:
         with engine.connect() as connection:
             made = connection.scalar(select(func.count()).select_from(tiles))
             # Only whether there is an error: its text can hold paths, and this page is public.
-            failing = connection.scalar(select(pool_state.c.generator_error)) is not None
+            failing = bool(connection.scalar(select(func.count(recipes.c.fault))))
         progress = jsonify(ready=False, tiles=made, needed=2 * MIN_PAIRS, generator_failing=failing)
         return progress, 503, {"Retry-After": "5"}
 

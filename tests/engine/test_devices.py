@@ -10,6 +10,7 @@ from captcha_server.adversarial.classifiers import load_classifier
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.distances import clarity
+from captcha_server.adversarial.heads import Learner
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.errors import CaptchaError
@@ -58,10 +59,15 @@ def test_an_accelerator_agrees_with_the_cpu(device, model, untrained, images):
 def test_every_attack_and_shaping_runs(device, attack, untrained, images):
     models = {"surrogates": ["test_vit@96", "test_convnext@96"], "judge": "test_resnet@96"}
     recipe = vary(PRESETS[attack], models | {"sensitivity": 0.5})
-    crafter = Crafter(recipe, choose_device(device), untrained)
     images = images.to(device)
-    crafter.fit("a", images[:2])
-    crafter.fit("b", images[2:])
+
+    def fitted(model):
+        learner = Learner(Network.load(model, choose_device(device), untrained, recipe.branch_gradient))
+        learner.fit("a", images[:2])
+        learner.fit("b", images[2:])
+        return learner
+
+    crafter = Crafter(recipe, fitted)
     labels = [("a", "b")] * 2 + [("b", "a")] * 2
     tiles = crafter.craft(images, labels)
     assert 0.9 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01

@@ -14,7 +14,9 @@ from captcha_server.db.service import serving
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import MAX_TILE_BYTES, encode
 from captcha_server.pool.generator import Generator
-from captcha_server.pool.jobs import claim_jobs
+from captcha_server.pool.jobs import Inventory, claim_jobs
+from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.retirement import retire_superseded
 from captcha_server.pool.workshop import Workshop
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import encoded
@@ -78,9 +80,11 @@ def test_an_old_recipe_serves_until_the_new_one_can(each_database, engine, gener
     stock_without_noise(engine)
     new = use_quick_recipe(engine, alpha=0.2)
     generator.run_batch(Corpus.OWN)
+    retire_superseded(engine, Corpus.OWN, {new.id})
     with engine.connect() as connection:
         assert serving(connection, Corpus.OWN)[0] == new.id - 1
     run_until_idle(generator, lambda: can_serve(engine))
+    retire_superseded(engine, Corpus.OWN, {new.id})
     assert set(rows(engine, select(tiles.c.recipe_id))) == {(new.id,)}
 
 
@@ -99,7 +103,7 @@ def test_a_blank_source_fails_the_clarity_floor(engine, generator):
     add_pictures(engine, {"ant": 6, "bee": 7})
     add_files(engine, {"ant/blank.png": encoded(Image.new("RGB", (99, 99), "grey"))})
     sum(generator.generate(16))
-    assert generator.rejected == {"clarity under 10 dB": 3}
+    assert generator.rejections(active_recipe(engine)) == "clarity under 10 dB: 3"
     assert not rows(engine, select(tiles).join(sources).where(sources.c.name == "blank.png"))
 
 
@@ -108,7 +112,9 @@ def test_two_generators_never_claim_one_source_until_a_lease_lapses(each_databas
     recipe = use_quick_recipe(engine)
 
     def claim():
-        return {job.source_id for job in claim_jobs(engine, settings, Corpus.OWN, recipe.id, 6, None)}
+        with engine.connect() as connection:
+            owed = Inventory(connection, settings, Corpus.OWN, recipe.id).owed(None)
+        return {job.source_id for job in claim_jobs(engine, owed, 6)}
 
     first, second = claim(), claim()
     assert (len(first | second), claim()) == (12, set())
@@ -121,8 +127,8 @@ def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monke
     add_pictures(engine, {"ant": 6, "bee": 6})
     make = Workshop.make
 
-    def make_then_remove(workshop, jobs):
-        made = make(workshop, jobs)
+    def make_then_remove(*arguments):
+        made = make(*arguments)
         remove_sources(engine, "bee")
         return made
 

@@ -12,9 +12,10 @@ from captcha_server.adversarial.distances import clarity, colour_noise
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import to_images
 from captcha_server.db.schema import tiles
+from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import PHOTOS, artwork_files, needs_photos
-from tests.support.pools import add_files, rows
+from tests.support.pools import add_files, rows, waive_gate
 from tests.support.visits import passes_a_challenge
 
 SMALL_MODELS = ["--surrogates", "timm/resnet18.a1_in1k@64", "--judge", "timm/resnet50.a1_in1k@64"]
@@ -38,6 +39,7 @@ def test_a_preset_admits_tiles_that_make_a_challenge(attack, artwork, cli, engin
     cli("recipe", "save", "mine", "--attack", attack, "--activate", *SMALL_MODELS)
     cli("generate", "--count", 12)
     assert rows(engine, select(func.max(tiles.c.lean)))[0][0] <= PRESETS[attack].max_lean
+    waive_gate(engine, active_recipe(engine).id)
     assert passes_a_challenge(engine, settings)
 
 
@@ -55,7 +57,7 @@ def test_default_tiles_of_photographs_are_clear_and_mislead_an_unseen_model(cli,
     names = ["camera", "piano"]
     for name in names:
         cli("corpus", "add", PHOTOS / name, "--category", name)
-    cli("generate", "--count", 12)
+    assert "passed the gate" in cli("generate", "--count", 12).stdout
     cli("export", tmp_path / "out", "--challenges", 100)
     is_first = {}
     for line in (tmp_path / "out/challenges.jsonl").read_text().splitlines():

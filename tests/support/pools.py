@@ -7,7 +7,9 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from captcha_server.audit.gate import FULL_SAMPLE, Verdict, store_verdict
 from captcha_server.corpus.importing import import_corpus
+from captcha_server.corpus.readiness import fingerprint
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import categories, sources, tile_pictures, tiles
@@ -26,7 +28,14 @@ QUICK = {
 def use_quick_recipe(engine, **changes):
     saved = save_recipe(engine, "quick", vary(PRESETS["decoy"], QUICK | changes))
     activate_recipe(engine, saved)
+    waive_gate(engine, saved.id)
     return saved
+
+
+def waive_gate(engine, recipe_id):
+    """The verdict stands until the corpus changes."""
+    with engine.connect() as connection:
+        store_verdict(engine, recipe_id, Verdict(True, 0, FULL_SAMPLE, fingerprint(connection)))
 
 
 def add_files(engine, files):
@@ -49,6 +58,7 @@ def stock_without_noise(engine):
             row |= {"clarity": 40, "colour_noise": 0, "lean": 1}
             tile_id = connection.scalar(tiles.insert().returning(tiles.c.id), row)
             connection.execute(tile_pictures.insert(), {"tile_id": tile_id, "jpeg": encoded(image, "JPEG")})
+    waive_gate(engine, recipe_id)
 
 
 def rows(engine, query):

@@ -1,0 +1,63 @@
+"""Solvers that use no model. A sound pool holds all but the leaked corpus to guessing."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from captcha_server.audit.playing import Play, Table
+from captcha_server.audit.views import thumbnails, unit
+from captcha_server.balance import GRID_SIZE
+
+_SAME_PICTURE = 0.9
+
+
+def byte_length(table: Table, jpegs: Sequence[bytes]) -> Iterator[Play]:
+    lengths = np.array([len(jpeg) for jpeg in jpegs], float)
+    yield from table.cuts("the longer tiles", lengths[:, None] * table.asked, either_way=True)
+
+
+def position(table: Table) -> Iterator[Play]:
+    """Each half of the grids is answered with the other half's commonest answer."""
+    answers = table.truth @ 2 ** np.arange(GRID_SIZE)
+    half = np.arange(len(answers)) % 2
+    commonest = np.array([np.bincount(answers[half != side]).argmax() for side in (0, 1)])
+    yield Play("the commonest answer", answers == commonest[half])
+
+
+def counting(table: Table) -> Iterator[Play]:
+    counts = np.zeros(table.asked.shape)
+    np.add.at(counts, (table.members, table.question[:, None]), 1)
+    yield from table.cuts("showings under the question", counts, either_way=True)
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    yield from table.cuts("share of showings under the question", shares, either_way=True)
+
+
+def co_occurrence(table: Table) -> Iterator[Play]:
+    """Split each question's sources by who appears with whom. Any rule on a grid's true count shows there."""
+    avoiding, meeting = np.zeros((2, *table.asked.shape))
+    for question, pool in enumerate(table.asked.T):
+        grids = (np.cumsum(pool) - 1)[table.members[table.question == question]]
+        together = np.zeros((pool.sum(), pool.sum()))
+        np.add.at(together, (grids[:, :, None], grids[:, None]), 1)
+        others = ~np.eye(pool.sum(), dtype=bool)
+        _, splits = np.linalg.eigh((together - together[others].mean()) * others)
+        avoiding[pool, question], meeting[pool, question] = splits[:, 0], splits[:, -1]
+    yield from table.cuts("sources that avoid each other", avoiding, either_way=True)
+    yield from table.cuts("sources that appear together", meeting, either_way=True)
+
+
+def leaked_corpus(
+    table: Table, clean: Sequence[Image.Image], tiles: Sequence[Image.Image], share: float
+) -> Iterator[Play]:
+    """Look each tile up among a share of the labelled sources, and toss a coin for those not found."""
+    rng = np.random.default_rng(0)
+    leaked = rng.permutation(len(clean))[: max(1, round(share * len(clean)))]
+    sources, served = (
+        unit(t - t.mean(1, keepdims=True)) for t in (thumbnails(clean, 16), thumbnails(tiles, 16))
+    )
+    likeness = served @ sources[leaked].T
+    found, label = likeness.max(1) > _SAME_PICTURE, table.category[leaked[likeness.argmax(1)]]
+    coins = rng.random(table.members.shape) < 0.5
+    selected = np.where(found[table.members], label[table.members] == table.question[:, None], coins)
+    yield Play("the nearest leaked thumbnail", table.graded(selected))

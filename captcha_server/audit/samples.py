@@ -1,0 +1,71 @@
+"""A part of one recipe's pool that can fill grids by itself."""
+
+import io
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from PIL import Image
+from sqlalchemy import Connection, select
+
+from captcha_server.balance import Direction, askable
+from captcha_server.corpus.sources import load_pictures
+from captcha_server.db.schema import categories, tile_pictures
+from captcha_server.db.service import ServedSource
+from captcha_server.pool.planning import Planner
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One tile a source. Sources and categories are numbered from 0."""
+
+    sources: list[ServedSource]
+    names: list[str]
+    jpegs: list[bytes]
+    clean: list[Image.Image]
+
+    @property
+    def tiles(self) -> list[Image.Image]:
+        return [Image.open(io.BytesIO(jpeg)) for jpeg in self.jpegs]
+
+
+def draw_sample(connection: Connection, served: Sequence[ServedSource], size: int) -> Sample:
+    chosen = _balanced(served, size)
+    newest = {source.id: max(source.tile_ids) for source in chosen}
+    jpegs: dict[int, bytes] = dict(
+        connection.execute(select(tile_pictures).where(tile_pictures.c.tile_id.in_(newest.values()))).all()
+    )
+    clean = load_pictures(connection, newest)
+    # The generator may have retired some since `served` was read.
+    chosen = _balanced([s for s in chosen if s.id in clean and newest[s.id] in jpegs], size)
+    asked = categories.c.id.in_({source.category for source in chosen})
+    names = dict(
+        connection.execute(
+            select(categories.c.id, categories.c.name).where(asked).order_by(categories.c.key)
+        ).all()
+    )
+    number = {category: index for index, category in enumerate(names)}
+    return Sample(
+        [ServedSource(index, number[s.category], number[s.decoy], [index]) for index, s in enumerate(chosen)],
+        list(names.values()),
+        [jpegs[newest[source.id]] for source in chosen],
+        [clean[source.id] for source in chosen],
+    )
+
+
+def _balanced(served: Sequence[ServedSource], size: int) -> list[ServedSource]:
+    """As many questions as `size` sources can open, evenly deep. The same pool gives the same choice."""
+    spare: dict[Direction, list[ServedSource]] = defaultdict(list)
+    for source in random.Random(0).sample(sorted(served), len(served)):
+        spare[source.category, source.decoy].append(source)
+    counts = Counter({direction: len(sources) for direction, sources in spare.items()})
+    if len(served) > size:
+        planner = Planner(Counter(), counts)
+        counts = Counter(list(planner.open_questions(size)))
+        counts.update(islice(planner.deepen(math.inf), max(0, size - counts.total())))
+    return [
+        source for direction, count in sorted(askable(counts).items()) for source in spare[direction][:count]
+    ]

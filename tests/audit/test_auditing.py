@@ -1,0 +1,159 @@
+"""The audit, the gate and the schedule, on real models."""
+
+import json
+
+import pytest
+import torch
+from sqlalchemy import select
+
+from captcha_server.audit import gate
+from captcha_server.audit.playing import Table, best
+from captcha_server.audit.records import latest_audits
+from captcha_server.audit.samples import draw_sample
+from captcha_server.audit.sights import look
+from captcha_server.audit.views import PLAIN
+from captcha_server.audit.vision_language import VisionLanguageModel
+from captcha_server.background.worker import Worker
+from captcha_server.balance import MIN_PAIRS
+from captcha_server.challenges.sites import add_site
+from captcha_server.db.schema import Corpus, jobs, tiles, verdicts
+from captcha_server.db.service import serving
+from captcha_server.pool.recipe_book import activate_recipe, active_recipe, roll_back, save_recipe
+from captcha_server.recipes import PRESETS, vary
+from tests.support.pictures import artwork_files
+from tests.support.pools import QUICK, add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
+from tests.support.visits import Visit
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def artwork(engine):
+    add_files(engine, artwork_files(["apple", "crab"], 6))
+
+
+@pytest.fixture
+def sample(engine, artwork):
+    stock_without_noise(engine)
+    with engine.connect() as connection:
+        return draw_sample(connection, serving(connection, Corpus.OWN)[1], 12)
+
+
+def served_by(engine, chosen=None):
+    with engine.connect() as connection:
+        return serving(connection, Corpus.OWN, chosen)[0]
+
+
+def work_until_idle(engine, settings):
+    worker = Worker(engine, settings)
+    while worker.work():
+        pass
+
+
+def test_audit_reports_that_clean_tiles_are_solved_and_names_a_seen_model(artwork, cli, engine, monkeypatch):
+    stock_without_noise(engine)
+    judge = PRESETS["decoy"].judge.partition("@")[0]
+    monkeypatch.setenv("CAPTCHA_SOLVERS", f"timm/efficientnet_b0.ra_in1k@96,{judge}@64")
+    [report] = json.loads(cli("audit", "--json", "--vlm-sample", 0).stdout)["recipes"]
+    results = {result["solver"]: result for result in report["solvers"]}
+    assert results["off-the-shelf"]["rate"]["value"] > 0.9
+    assert "efficientnet" in results["off-the-shelf"]["strategy"]
+    assert list(results["adaptive"]["categories"]) == ["apple", "crab"]
+    assert results["position"]["rate"]["low"] < report["guessing"] < 0.004
+    assert [model["seen"] for model in report["models"]] == [False, False, True, True]
+    with engine.connect() as connection:
+        [stored] = latest_audits(connection).values()
+    assert stored.report.strongest.rate.value > 0.9
+    assert "SEEN by the recipe" in cli("audit", "--vlm-sample", 0).stdout
+
+
+def test_audit_of_an_empty_pool_says_so(cli):
+    assert "cannot form a challenge yet" in cli("audit", fails=True).stderr
+
+
+def test_a_sample_is_a_balanced_pool_of_its_own(engine):
+    add_pictures(engine, dict.fromkeys("abcdefgh", 20))
+    stock_without_noise(engine)
+    with engine.connect() as connection:
+        sample = draw_sample(connection, serving(connection, Corpus.OWN)[1], 60)
+    table = Table.dealt(sample.sources, sample.names, 10)
+    assert 54 <= len(sample.jpegs) <= 60
+    for question, pool in enumerate(table.asked.sum(0)):
+        assert pool == 2 * (table.category == question).sum() >= 2 * MIN_PAIRS
+
+
+def test_siglip_names_clean_pictures_with_no_examples(sample):
+    [sight] = look("google/siglip-base-patch16-224", [sample], CPU, None, views=[PLAIN])
+    assert (sight.clean @ sight.texts.T).argmax(1).tolist() == [source.category for source in sample.sources]
+
+
+def test_the_vision_language_model_passes_clean_pictures(sample):
+    """Each category's first picture stands for all six, since the model takes seconds over one."""
+    table, firsts = Table.dealt(sample.sources, sample.names, 200), [0, 6]
+    pair = Table(table.names, table.category[firsts], table.decoy[firsts], table.question, table.members)
+    scores = VisionLanguageModel(CPU).scores(pair, [sample.clean[index] for index in firsts], lambda: None)
+    assert best(table.cuts("in words", scores[table.category])).passed.all()
+
+
+def test_near_clean_tiles_fail_the_gate_and_reach_no_visitor(artwork, cli, engine, app):
+    activate_recipe(engine, save_recipe(engine, "faint", vary(PRESETS["decoy"], QUICK | {"epsilon": 2})))
+    assert "failed the gate" in cli("generate", "--count", 12).stdout
+    visit = Visit.to_new_site(engine, app)
+    assert visit.ask("puzzle") == visit.ask("puzzle", sitekey="demo") == {"error": "pool-empty"}
+    assert "cannot form a challenge" in cli("export", "out", fails=True).stderr
+
+
+def test_a_recipe_is_not_judged_by_a_model_that_it_saw(artwork, engine, settings, monkeypatch):
+    monkeypatch.setattr(gate, "MODELS", (QUICK["judge"], QUICK["surrogates"][0]))
+    saved = use_quick_recipe(engine)
+    stock_without_noise(engine)
+    add_pictures(engine, {"dog": 1})
+    with pytest.raises(Exception, match="cannot pass the gate: it uses all of"):
+        gate.keep_gate(engine, settings, saved)
+
+
+def test_a_failed_recipe_is_given_up_while_the_old_one_serves_and_is_renewed(each_database, engine, settings):
+    add_pictures(engine, {"ant": 18, "bee": 18})
+    old = use_quick_recipe(engine)
+    stock_without_noise(engine)
+    faint = save_recipe(engine, "faint", vary(PRESETS["decoy"], QUICK | {"epsilon": 1}))
+    activate_recipe(engine, faint)
+    with engine.begin() as connection:
+        connection.execute(tiles.update().where(tiles.c.id == 1).values(showings=500))
+    work_until_idle(engine, settings)
+    assert served_by(engine) == old.id
+    assert len(rows(engine, select(tiles).where(tiles.c.recipe_id == faint.id))) == 24
+    assert not rows(engine, select(tiles).where(tiles.c.showings == 500))
+    assert roll_back(engine) == old == active_recipe(engine)
+
+
+def test_a_site_can_have_its_own_recipe_and_a_broken_one_holds_up_no_other(engine, settings):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    broken = save_recipe(engine, "broken", vary(PRESETS["decoy"], {"surrogates": ["/no/such/model"]}))
+    own, common = use_quick_recipe(engine, alpha=0), use_quick_recipe(engine)
+    for saved in (broken, own):
+        activate_recipe(engine, saved, add_site(engine, ["example.com"])[0].sitekey)
+    work_until_idle(engine, settings)
+    assert [served_by(engine, chosen) for chosen in (None, own.id, broken.id)] == [
+        common.id,
+        own.id,
+        common.id,
+    ]
+
+
+@pytest.mark.settings(audit_sample=12, solvers="timm/efficientnet_b0.ra_in1k@64")
+def test_the_schedule_audits_again_and_gates_again_when_the_corpus_changes(artwork, engine, settings):
+    use_quick_recipe(engine)
+    stock_without_noise(engine)
+    work_until_idle(engine, settings)
+    with engine.begin() as connection:
+        connection.execute(jobs.update().values(created_at=0))
+    work_until_idle(engine, settings)
+    assert rows(engine, select(jobs.c.state)) == [("done",)]
+
+    add_pictures(engine, {"dog": 1})
+    assert Worker(engine, settings)._order_audit()
+    work_until_idle(engine, settings)
+    with engine.connect() as connection:
+        assert [audit.id for audit in latest_audits(connection).values()] == [2]
+    assert rows(engine, select(verdicts.c.passed)) == [(False,)]  # These tiles have no noise.
