@@ -2,6 +2,14 @@ class CaptchaError(Exception):
     """A failure that the operator can mend. Its message is one line that names the cause."""
 
 
+class SettingError(CaptchaError):
+    """A failure that one setting or one field of a form is to blame for."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 class UnusableError(Exception):
     """Why one file cannot be used, in words that follow its name."""
 

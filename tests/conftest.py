@@ -10,6 +10,7 @@ from captcha_server.cli import main
 from captcha_server.db import open_database
 from captcha_server.settings import read_settings
 from captcha_server.web import create_app
+from tests.support.operators import Operator, add_operator
 from tests.support.pools import add_pictures, stock_without_noise
 from tests.support.postgres import fresh_database, running_postgres
 from tests.support.visits import Visit
@@ -88,3 +89,9 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def operator(app, engine):
+    add_operator(engine)
+    return Operator(app).sign_in()

@@ -29,6 +29,18 @@ def colour_noise(clean: Images, tiles: Images) -> Tensor:
     return 255 * rms(noise - blur(noise, 8)).flatten()
 
 
+def similarity(clean: Images, tiles: Images) -> Tensor:
+    """Wang et al.'s SSIM, with their Gaussian window, over the three channels and clear of the edges."""
+
+    def local(images: Tensor) -> Tensor:
+        return blur(images, 1.5)[..., 5:-5, 5:-5]
+
+    a, b = local(clean), local(tiles)
+    spread, together = local(clean**2 + tiles**2) - a**2 - b**2, local(clean * tiles) - a * b
+    brightness = (2 * a * b + 0.01**2) / (a**2 + b**2 + 0.01**2)
+    return (brightness * (2 * together + 0.03**2) / (spread + 0.03**2)).mean((1, 2, 3))
+
+
 def sensitivity_map(images: Images) -> Tensor:
     """Luo et al.: 1 / SD over each 3x3 neighbourhood, floored so that flat regions stay finite."""
     padded, (height, width) = pad(images, (1, 1, 1, 1), mode="replicate"), images.shape[-2:]

@@ -34,7 +34,7 @@ def audit(
     settings: Settings,
     *,
     sample_size: int,
-    asked_in_words: int,
+    asked_in_words: int = 0,
     recipe_id: int | None = None,
     progress: Callable[[float], object] = lambda share: None,
 ) -> list[Report]:

@@ -12,6 +12,7 @@ from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, tiles, verdicts
 from captcha_server.db.service import in_service
+from captcha_server.db.upserts import upsert
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe
 from captcha_server.settings import Settings
@@ -58,8 +59,7 @@ def read_verdicts(connection: Connection) -> dict[int, Verdict]:
 
 def store_verdict(engine: Engine, recipe_id: int, verdict: Verdict) -> None:
     with changing_pool(engine) as connection:
-        connection.execute(verdicts.delete().where(verdicts.c.recipe_id == recipe_id))
-        connection.execute(verdicts.insert(), {"recipe_id": recipe_id, **verdict._asdict()})
+        connection.execute(upsert(connection, verdicts, {"recipe_id": recipe_id}, verdict._asdict()))
 
 
 def keep_gate(engine: Engine, settings: Settings, saved: SavedRecipe) -> Verdict | None:

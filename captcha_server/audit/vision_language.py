@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,9 @@ class VisionLanguageModel:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._processor = transformers.AutoProcessor.from_pretrained(folder)
-        self._model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+        self._model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=torch.float32
+        )
         self._model.to(device)
         self._yes, self._no = (
             self._processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in (" Yes", " No")

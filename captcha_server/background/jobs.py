@@ -14,6 +14,18 @@ _MOST_STARTS = 3
 _KEPT_SECONDS = 24 * 3600
 
 
+class Kind(StrEnum):
+    PREVIEW = "preview"
+    SWEEP = "sweep"
+    PLAY = "play"
+    SUGGEST = "suggest"
+    AUDIT = "audit"
+
+
+URGENT = (Kind.PREVIEW, Kind.SWEEP, Kind.PLAY)
+"""Someone is watching these, so other work stops for them in mid-batch."""
+
+
 class State(StrEnum):
     OPEN = "open"
     DONE = "done"

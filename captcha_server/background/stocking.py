@@ -2,11 +2,13 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 
 from sqlalchemy import Engine
 
 from captcha_server.audit.gate import keep_gate
+from captcha_server.background.presence import report_presence
 from captcha_server.db.schema import Corpus, recipes
 from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.errors import CaptchaError
@@ -26,6 +28,7 @@ class Stocker:
         self._engine, self._settings, self._generator = engine, settings, generator
         self._rests: dict[int, tuple[float, float]] = {}
         self._last = 0
+        self._batches: deque[tuple[float, float]] = deque(maxlen=10)
 
     def step(self, pause: Callable[[], object] = lambda: None) -> bool:
         """Make one batch. False if none is owed. Recipes take turns, and a failing one holds up no other."""
@@ -50,6 +53,7 @@ class Stocker:
             return False
         try:
             verdict = keep_gate(self._engine, self._settings, saved) if corpus is Corpus.OWN else None
+            started = time.monotonic()
             hopeless = verdict and verdict.is_hopeless
             admitted = None if hopeless else self._generator.run_batch(corpus, saved=saved, pause=pause)
         except Exception as error:
@@ -61,6 +65,10 @@ class Stocker:
         self._record_fault(saved, None)
         if admitted is not None:
             self._last = saved.id
+            self._batches.append((admitted, time.monotonic() - started))
+            made, seconds = map(sum, zip(*self._batches, strict=True))
+            device = str(self._generator.workshop.device)
+            report_presence(self._engine, self._settings, device=device, tiles_an_hour=3600 * made / seconds)
             log.info("Admitted %d tiles. %s", admitted, describe_pool(self._engine, corpus))
         return admitted is not None
 

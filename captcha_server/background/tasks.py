@@ -6,10 +6,9 @@ from typing import Any
 
 from sqlalchemy import Engine
 
+from captcha_server.background.jobs import Kind
 from captcha_server.pool.generator import Generator
 from captcha_server.settings import Settings
-
-AUDIT = "audit"
 
 
 @dataclass(frozen=True)
@@ -18,17 +17,21 @@ class Bench:
     settings: Settings
     generator: Generator
     progress: Callable[..., None]
-    """Takes the share done and, if there is one, the result so far. Raises if the job was cancelled."""
+    """Takes the share done and the result so far, either of which may be None. Raises once cancelled."""
 
 
-def _audit(bench: Bench, sample_size: int, recipe_id: int | None = None, asked_in_words: int = 0) -> None:
+def perform(bench: Bench, kind: str, order: dict[str, Any]) -> Any:
     from captcha_server.audit.auditing import audit
+    from captcha_server.lab import previews
+    from captcha_server.lab.suggestions import suggest_categories
 
-    bench.generator.workshop.release()  # The solvers' models take the memory of the recipe's.
-    options = {"sample_size": sample_size, "asked_in_words": asked_in_words}
-    audit(bench.engine, bench.settings, recipe_id=recipe_id, progress=bench.progress, **options)
-
-
-TASKS: dict[str, Callable[..., Any]] = {AUDIT: _audit}
-URGENT: set[str] = set()
-"""Someone is watching these, so other work stops for them in mid-batch."""
+    if in_the_lab := {
+        Kind.PREVIEW: previews.preview,
+        Kind.SWEEP: previews.sweep,
+        Kind.PLAY: previews.play,
+    }.get(Kind(kind)):
+        return in_the_lab(bench, **order)
+    bench.generator.workshop.release()  # Larger models take the memory of the recipe's.
+    if kind == Kind.SUGGEST:
+        return suggest_categories(bench.engine, bench.settings, progress=bench.progress, **order)
+    return len(audit(bench.engine, bench.settings, progress=bench.progress, **order))

@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Engine
+from sqlalchemy import Engine, Update, exists, select
 
 from captcha_server.audit.records import latest_audits
 from captcha_server.background.jobs import (
+    URGENT,
     CancelledError,
+    Kind,
     QueuedJob,
     State,
     claim_job,
@@ -19,12 +21,15 @@ from captcha_server.background.jobs import (
     record,
     submit,
 )
+from captcha_server.background.presence import report_presence
 from captcha_server.background.queue import Queue
 from captcha_server.background.stocking import Stocker
-from captcha_server.background.tasks import AUDIT, TASKS, URGENT, Bench
+from captcha_server.background.tasks import Bench, perform
+from captcha_server.corpus.categories import in_corpus
+from captcha_server.corpus.importing import settle
 from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db import open_database
-from captcha_server.db.schema import Corpus, jobs, recipes
+from captcha_server.db.schema import Corpus, jobs, recipes, sources
 from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.generator import Generator
@@ -33,6 +38,7 @@ from captcha_server.pool.turns import background_turn
 from captcha_server.settings import Settings
 
 _SECONDS_BETWEEN_LOOKS = 0.3
+_SECONDS_BETWEEN_SIGNS = 20
 _SECONDS_BETWEEN_AUDITS = 3600
 
 log = logging.getLogger(__name__)
@@ -43,35 +49,58 @@ class Worker:
         self._engine, self._settings = engine, settings
         self._generator = Generator(engine, settings)
         self._stocker = Stocker(engine, settings, self._generator)
-        self._make_way = _now_and_then(lambda: self._run_job(URGENT) and self._make_way())
+        self._look_up = _now_and_then(self._run_urgent_jobs, _SECONDS_BETWEEN_LOOKS)
+        self._show_presence = _now_and_then(lambda: report_presence(engine, settings), _SECONDS_BETWEEN_SIGNS)
 
     def work(self) -> bool:
         """Do the most urgent thing. False if there was nothing to do."""
         with background_turn(self._settings.data_dir):
-            return self._run_job(TASKS) or self._stocker.step(self._make_way) or self._order_audit()
+            self._show_presence()
+            self._settle_uploads()
+            return (
+                self._run_job(URGENT)
+                or self._run_job(list(Kind))
+                or self._stocker.step(self._look_up)
+                or self._order_audit()
+            )
+
+    def _run_urgent_jobs(self) -> None:
+        self._show_presence()
+        while self._run_job(URGENT):
+            pass
+
+    def _settle_uploads(self) -> None:
+        """An upload that was broken off leaves its pictures without decoys."""
+        with self._engine.connect() as connection:
+            unsettled = connection.scalar(
+                select(exists().where(sources.c.twin_id.is_(None), in_corpus(Corpus.OWN)))
+            )
+        if unsettled:
+            settle(self._engine)
 
     def _run_job(self, kinds: Collection[str]) -> bool:
         if not (job := claim_job(self._engine, kinds)):
             return False
-        save_progress = _now_and_then(lambda share: record(self._engine, job, progress=share))
+        save = _now_and_then(lambda share: record(self._engine, job, progress=share), _SECONDS_BETWEEN_LOOKS)
 
-        def progress(share: float, result: Any = None) -> None:
-            if result is None:
-                save_progress(share)
-            else:
-                record(self._engine, job, progress=share, result=result)
-            if job.kind not in URGENT:
-                self._make_way()
+        def progress(share: float | None = None, result: Any = None) -> None:
+            if share is not None:
+                save(share)
+            if result is not None:
+                record(self._engine, job, result=result)
+            self._show_presence() if job.kind in URGENT else self._look_up()
 
-        lease = lambda: job.update().values(leased_until=time.time() + LEASE_SECONDS)  # noqa: E731
+        def lease() -> Update:
+            return job.update().values(leased_until=time.time() + LEASE_SECONDS)
+
         with suppress(CancelledError), renewing(self._engine, lease):
             record(self._engine, job, **self._outcome(job, progress))
         return True
 
     def _outcome(self, job: QueuedJob, progress: Callable[..., None]) -> dict[str, Any]:
         try:
-            result = TASKS[job.kind](
-                Bench(self._engine, self._settings, self._generator, progress), **job.order
+            result = perform(
+                Bench(self._engine, self._settings, self._generator, progress), job.kind, job.order
             )
         except CancelledError:
             raise
@@ -83,7 +112,7 @@ class Worker:
     def _order_audit(self) -> bool:
         """Audit each serving recipe that has not been since the corpus last changed."""
         with self._engine.connect() as connection:
-            last = find_job(connection, jobs.c.kind == AUDIT)
+            last = find_job(connection, jobs.c.kind == Kind.AUDIT)
             if not self._settings.audit_sample or (
                 last and last.created_at > time.time() - _SECONDS_BETWEEN_AUDITS
             ):
@@ -94,7 +123,9 @@ class Worker:
                 key for key, audit in latest_audits(connection).items() if audit.fingerprint == corpus_now
             }
         for recipe_id in serving - current:
-            submit(self._engine, AUDIT, {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample})
+            submit(
+                self._engine, Kind.AUDIT, {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample}
+            )
         return bool(serving - current)
 
 
@@ -110,13 +141,13 @@ def run_worker(settings: Settings) -> None:
     os._exit(0)
 
 
-def _now_and_then(action: Callable[..., object]) -> Callable[..., None]:
+def _now_and_then(action: Callable[..., object], seconds: float) -> Callable[..., None]:
     """For a call at every gradient step, of which a GPU takes hundreds a second."""
-    last = 0.0
+    last = -seconds
 
     def throttled(*arguments: Any) -> None:
         nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LOOKS:
+        if time.monotonic() - last >= seconds:
             last = time.monotonic()
             action(*arguments)
 

@@ -10,9 +10,9 @@ from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Executable, bindparam, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from captcha_server.db.schema import buckets
+from captcha_server.db.upserts import dialect_insert
 
 _READ = select(buckets.c.key, buckets.c.drained_at).where(
     buckets.c.key.in_(bindparam("keys", expanding=True))
@@ -61,7 +61,7 @@ def _levels(wanted: Sequence[Bucket], drained_at: Mapping[str, float], now: floa
 
 @cache
 def _upsert(dialect: str) -> Executable:
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(buckets)
+    insert = dialect_insert(dialect, buckets)
     least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
     new = insert.excluded
     drained_at = least(

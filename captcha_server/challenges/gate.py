@@ -1,6 +1,7 @@
 """The life of a challenge: bought with work, answered once, and graded alone or with a second grid."""
 
 import struct
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from captcha_server.challenges.sites import DEMO_SITE, Site
 from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, redeem
 from captcha_server.challenges.tokens import Pass, Purpose, Tokens
 from captcha_server.challenges.toll import Toll, Work
+from captcha_server.challenges.traffic import solve_bin
 from captcha_server.challenges.visitors import Visitor, client_hash
 from captcha_server.db.secrets import install_secret
 from captcha_server.settings import Settings
@@ -53,7 +55,7 @@ class Gate:
         self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
         self._client_secret = install_secret(engine, "clients")
         self.ledger, self.tokens = Ledger(engine), Tokens(engine)
-        self.proofs = ProofRoute(engine, settings, self._dealer, self._toll, self.tokens)
+        self.proofs = ProofRoute(engine, settings, self._dealer, self._toll, self.tokens, self.ledger)
 
     def is_ready(self) -> bool:
         with self._engine.connect() as connection:
@@ -85,11 +87,13 @@ class Gate:
             connection.commit()
         grid, tiles = dealt
         self.ledger.record_showing(grid)
+        self.ledger.count(site.sitekey, grid.recipe_id, grids=1)
         step, seconds = 2 if past.first_grid else 1, self._settings.challenge_seconds
         secrets = {"answer": _spelled(grid.answer), "sources": _packed(grid.source_ids, GRID_SIZE)}
         steps = max(step, terms.grids)
+        counted = {"recipe_id": grid.recipe_id, "first_try": not earlier}
         ticket = visitor.ticket(
-            GridTicket, seconds, client=visitor.client, history=past, grids=steps, **secrets
+            GridTicket, seconds, client=visitor.client, history=past, grids=steps, **secrets, **counted
         )
         language = next((language for language in languages if language in grid.translations), None)
         name = grid.translations[language] if language else grid.category
@@ -114,6 +118,7 @@ class Gate:
             redeem(connection, ticket)
             if passed:
                 limits.forgive(connection, grids=2 if past.first_grid else 1)
+        self._count_answer(ticket, right=not wrong, passed=passed, unfinished=unfinished)
         if passed:
             revealed = _unpacked(past.first_grid + ticket.sources)
             self.ledger.record_pass(revealed, ticket.client, _unpacked(past.missed))
@@ -127,6 +132,17 @@ class Gate:
         )
         note = visitor.ticket(HistoryTicket, self._settings.challenge_seconds, history=history)
         return NoPass(unfinished, self._histories.close(note))
+
+    def _count_answer(self, ticket: GridTicket, *, right: bool, passed: bool, unfinished: bool) -> None:
+        seconds = time.time() - ticket.expires_at + self._settings.challenge_seconds
+        counts = {
+            "answers": True,
+            "passes": passed,
+            solve_bin(seconds): passed,
+            "failures": not (passed or unfinished),
+        }
+        firsts = {"first_tries": ticket.first_try, "first_passes": ticket.first_try and right}
+        self.ledger.count(ticket.sitekey, ticket.recipe_id, **counts, **firsts)
 
 
 def _spelled(places: Collection[int]) -> str:

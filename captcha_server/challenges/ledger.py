@@ -13,6 +13,7 @@ from captcha_server.challenges.buckets import forget_drained
 from captcha_server.challenges.grids import Grid
 from captcha_server.challenges.misses import count_misses
 from captcha_server.challenges.tickets import forget_expired
+from captcha_server.challenges.traffic import Slot, add_traffic, this_hour
 from captcha_server.db.schema import sources, tiles
 
 _FLUSH_SECONDS = 2
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Page:
     counts: dict[tuple[Table, str], Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    traffic: dict[Slot, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     misses: list[tuple[str, Sequence[int]]] = field(default_factory=list)
 
 
@@ -31,6 +33,10 @@ class Ledger:
         self._engine = engine
         self._lock = threading.Lock()
         self._page: _Page | None = None
+
+    def count(self, sitekey: str, recipe_id: int, **counts: int) -> None:
+        with self._lock:
+            self._open_page().traffic[Slot(this_hour(), sitekey, recipe_id)].update(counts)
 
     def record_showing(self, grid: Grid) -> None:
         with self._lock:
@@ -60,6 +66,7 @@ class Ledger:
             for client, missed in page.misses:
                 count_misses(self._engine, client, missed)
             with self._engine.begin() as connection:
+                add_traffic(connection, page.traffic)
                 forget_expired(connection)
                 forget_drained(connection)
         except DBAPIError as error:

@@ -13,13 +13,16 @@ from captcha_server.challenges.buckets import Bucket, levels, pour
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 
+FORGIVEN_A_SITE = 3
+SITE_SECONDS_A_FAILURE = 15
+
 _FREE_FAILURES = 2
 _MOST_WORK = 32
 _SITE_FAILURES_AT_ONE_GRID = 50
 _CLIENT_BURST = 600
 _SITE_BURST = 6000
 _LOAD_A_DOUBLING = 1000
-_FORGIVEN_A_CLIENT, _FORGIVEN_A_SITE = 2, 3
+_FORGIVEN_A_CLIENT = 2
 _HOUR = 3600
 
 
@@ -36,7 +39,7 @@ class Limits:
     def __init__(self, site: Site, client: str) -> None:
         self._level = site.level
         self._client_failures = Bucket(f"failures {client}", seconds_a_drop=60, brim=30)
-        self._site_failures = Bucket(f"failures {site.sitekey}", seconds_a_drop=15, brim=120)
+        self._site_failures = Bucket(f"failures {site.sitekey}", SITE_SECONDS_A_FAILURE, brim=120)
         self._client_rate = Bucket(f"grids {client}", seconds_a_drop=0.5, brim=2 * _CLIENT_BURST)
         self._site_load = Bucket(f"grids {site.sitekey}", seconds_a_drop=0.02, brim=2 * _SITE_BURST)
         self._quotas = {
@@ -58,7 +61,7 @@ class Limits:
 
     def forgive(self, connection: Connection, grids: int = 1) -> None:
         """Two grids earn twice as much, or a crowd that was stepped up would fail too often to step down."""
-        credits = {self._client_failures: _FORGIVEN_A_CLIENT, self._site_failures: _FORGIVEN_A_SITE}
+        credits = {self._client_failures: _FORGIVEN_A_CLIENT, self._site_failures: FORGIVEN_A_SITE}
         pour(connection, {bucket: -grids * credit for bucket, credit in credits.items()})
 
     def check_proof_quotas(self, connection: Connection) -> None:

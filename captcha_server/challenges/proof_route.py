@@ -5,6 +5,7 @@ import time
 from sqlalchemy import Engine
 
 from captcha_server.challenges.dealer import Dealer
+from captcha_server.challenges.ledger import Ledger
 from captcha_server.challenges.limits import Limits
 from captcha_server.challenges.puzzles import Puzzle, Task
 from captcha_server.challenges.refusals import Reason, RefusedError
@@ -19,10 +20,10 @@ _SECONDS_TO_SOLVE = 900  # An old phone is many times slower than a desktop.
 
 class ProofRoute:
     def __init__(
-        self, engine: Engine, settings: Settings, dealer: Dealer, toll: Toll, tokens: Tokens
+        self, engine: Engine, settings: Settings, dealer: Dealer, toll: Toll, tokens: Tokens, ledger: Ledger
     ) -> None:
         self._engine, self._settings, self._seal = engine, settings, Seal(engine, ProofTicket)
-        self._dealer, self._toll, self._tokens = dealer, toll, tokens
+        self._dealer, self._toll, self._tokens, self._ledger = dealer, toll, tokens, ledger
 
     def begin(self, visitor: Visitor, work: Work) -> Task:
         """It costs what a grid does, which bounds the hashes that junk answers can make the server try."""
@@ -61,4 +62,5 @@ class ProofRoute:
         with self._engine.begin() as connection:
             limits.forgive(connection)
             limits.use_proof_quotas(connection)
+        self._ledger.count(visitor.sitekey, recipe_id=0, proofs=1)
         return self._tokens.grant(visitor, ticket, "proof", purpose)

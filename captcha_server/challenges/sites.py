@@ -23,6 +23,7 @@ from captcha_server.errors import CaptchaError
 
 DEMO_SITEKEY = "demo"
 
+_MOST_HOSTNAMES = 200
 _SITEKEY = re.compile(r"[a-z0-9-]{1,36}")
 _SITES = select(
     sites.c.sitekey,
@@ -82,10 +83,7 @@ def parse_hostname(text: str) -> str:
 
 def add_site(engine: Engine, hostnames: Sequence[str], **options: Any) -> tuple[Site, str]:
     """The new site and its secret, which is stored only as a hash."""
-    site = Site(
-        str(uuid.uuid4()), list(dict.fromkeys(map(_checked_hostname, hostnames))), **_checked(options)
-    )
-    secret = f"0x{secrets.token_hex(20)}"
+    site, secret = Site(str(uuid.uuid4()), checked_hostnames(hostnames), **_checked(options)), _new_secret()
     _insert(engine, site, secret)
     return site, secret
 
@@ -109,6 +107,20 @@ def change_site(engine: Engine, sitekey: str, **options: Any) -> Site:
     with engine.begin() as connection:
         connection.execute(sites.update().where(sites.c.sitekey == sitekey).values(vars(site)))
     return site
+
+
+def rotate_secret(engine: Engine, sitekey: str) -> str:
+    """A new secret. The old one stops working at once."""
+    this, secret = sites.c.sitekey == listed_site(engine, sitekey).sitekey, _new_secret()
+    with engine.begin() as connection:
+        connection.execute(sites.update().where(this).values(secret_digest=_digest(secret)))
+    return secret
+
+
+def checked_hostnames(hostnames: Sequence[str]) -> list[str]:
+    if not 0 < len(hostnames) <= _MOST_HOSTNAMES:
+        raise CaptchaError(f"A site has 1 to {_MOST_HOSTNAMES} hostnames, such as example.com.")
+    return list(dict.fromkeys(map(_checked_hostname, hostnames)))
 
 
 def remove_site(engine: Engine, sitekey: str) -> None:
@@ -137,15 +149,19 @@ def listed_site(engine: Engine, sitekey: str) -> Site:
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
     if options.get("difficulty", DEFAULT_DIFFICULTY) not in DIFFICULTIES:
         raise CaptchaError(f"A difficulty is one of {', '.join(DIFFICULTIES)}.")
-    if not (contact := options.get("contact", "").strip()):
-        return options | {"contact": ""} if "contact" in options else options
+    return options | {"contact": checked_contact(options["contact"])} if "contact" in options else options
+
+
+def checked_contact(contact: str) -> str:
+    if not (contact := contact.strip()):
+        return ""
     link = f"mailto:{contact}" if re.fullmatch(r"[^\s:@/]+@[^\s:@/]+", contact) else contact
     # The widget shows it as a link, so no scheme that runs a script.
     if not (link.isprintable() and re.fullmatch(r"(?i)(https?://|mailto:|tel:)\S{3,500}", link)):
         raise CaptchaError(
             "A contact is an email address, or a link that starts with https://, mailto: or tel:."
         )
-    return options | {"contact": link}
+    return link
 
 
 def _insert(engine: Engine, site: Site, secret: str) -> None:
@@ -153,6 +169,10 @@ def _insert(engine: Engine, site: Site, secret: str) -> None:
         connection.execute(
             sites.insert(), vars(site) | {"secret_digest": _digest(secret), "created_at": time.time()}
         )
+
+
+def _new_secret() -> str:
+    return f"0x{secrets.token_hex(20)}"
 
 
 def _digest(secret: str) -> bytes:

@@ -64,6 +64,8 @@ class GridTicket(HistoryTicket, frozen=True, kw_only=True):
     """A 0 or a 1 for each tile."""
     sources: bytes
     grids: int
+    recipe_id: int
+    first_try: bool
 
 
 class Token(Ticket, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from captcha_server.cli.recipe import recipe
 from captcha_server.cli.reproduce import reproduce
 from captcha_server.cli.serve import generator_service, serve, web_service
 from captcha_server.cli.site import site
+from captcha_server.cli.user import user
 
 
 @click.group(
@@ -22,6 +23,7 @@ from captcha_server.cli.site import site
         corpus,
         generate,
         site,
+        user,
         export,
         audit,
         recipe,

@@ -5,7 +5,7 @@ import msgspec
 
 from captcha_server.audit.report import ADAPTIVE, OFF_THE_SHELF, percent
 from captcha_server.balance import MIN_PAIRS
-from captcha_server.cli.shared import echo_json, json_option, open_install
+from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
 
 if TYPE_CHECKING:
     from captcha_server.audit.report import Report
@@ -27,23 +27,20 @@ _SMALLEST_POOL = 2 * MIN_PAIRS
 @json_option
 def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> None:
     """Play solvers against the pool, offline. CAPTCHA_SOLVERS names their models."""
-    from tqdm import tqdm
-
     from captcha_server.audit import auditing
     from captcha_server.pool.recipe_book import find_recipe
     from captcha_server.pool.turns import foreground_turn
 
     engine, settings = open_install()
     recipe_id = find_recipe(engine, recipe).id if recipe else None
-    bar = tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, disable=None)
-    with foreground_turn(settings.data_dir), bar:
+    with foreground_turn(settings.data_dir), share_bar() as progress:
         reports = auditing.audit(
             engine,
             settings,
             sample_size=sample,
             asked_in_words=vlm_sample,
             recipe_id=recipe_id,
-            progress=lambda share: bar.update(share - bar.n),
+            progress=progress,
         )
     if as_json:
         echo_json({"recipes": msgspec.to_builtins(reports)})

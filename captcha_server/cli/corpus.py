@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from captcha_server.cli.shared import echo_json, json_option, open_install
+from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
 from captcha_server.errors import CaptchaError
 
 if TYPE_CHECKING:
@@ -21,19 +21,66 @@ def corpus() -> None:
 @click.option("--category", help="Put every picture in this category, whatever its folder.")
 def add(path: Path, category: str | None) -> None:
     """Import a folder, zip or tar of CATEGORY/pictures."""
-    from tqdm import tqdm
+    engine, _ = open_install(changing=True)
+    _import(engine, path, category)
+    _echo_shortage(engine)
 
-    from captcha_server.corpus.importing import import_corpus
 
-    engine, _ = open_install()
-    report = import_corpus(engine, path, category, partial(tqdm, unit=" files", leave=False, disable=None))
-    for name, reason in report.skipped:
-        click.echo(f"Skipped {name}: {reason}", err=True)
-    if not report.added and not report.already_present:
-        raise CaptchaError(f"{path} has no picture that could be imported.")
+@corpus.command()
+@click.argument("path", required=False, type=click.Path(path_type=Path))
+@click.option("--categories", required=True, metavar="A,B,...", help="The categories to choose from.")
+def suggest(path: Path | None, categories: str) -> None:
+    """Import PATH as unsorted, and have SigLIP suggest a category for every unsorted picture."""
+    from captcha_server.corpus.browsing import pictures_where
+    from captcha_server.corpus.categories import checked_names, in_corpus
+    from captcha_server.corpus.importing import UNSORTED
+    from captcha_server.db.schema import Corpus
+
+    names, (engine, settings) = checked_names(categories), open_install(changing=True)
+    if path:
+        _import(engine, path, UNSORTED)
+    from captcha_server.lab.suggestions import suggest_categories
+
+    with share_bar() as progress:
+        suggest_categories(engine, settings, names, progress)
+    with engine.connect() as connection:
+        for row in connection.execute(
+            pictures_where(in_corpus(Corpus.UNSORTED)).order_by("category", "confidence")
+        ):
+            click.echo(f"{row.confidence:>5.0%}  {row.category}/{row.name}")
     click.echo(
-        f"Added {report.added}, already present {report.already_present}, skipped {len(report.skipped)}."
+        "These are model-labelled, and serve nobody until `corpus confirm` or the dashboard confirms them."
     )
+
+
+@corpus.command()
+@click.option("--least", default=0.0, type=click.FloatRange(0, 1), help="Leave those of a lower confidence.")
+def confirm(least: float) -> None:
+    """Accept the categories that `corpus suggest` gave."""
+    from captcha_server.corpus.editing import confirm_suggestions
+    from captcha_server.db.schema import sources
+
+    engine, _ = open_install(changing=True)
+    click.echo(f"Confirmed {confirm_suggestions(engine, sources.c.confidence >= least)}.")
+    _echo_shortage(engine)
+
+
+@corpus.command()
+@click.argument("labels", metavar="CSV", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("path", required=False, type=click.Path(path_type=Path))
+def label(labels: Path, path: Path | None) -> None:
+    """Label pictures from a CSV of file names and categories. PATH is imported first."""
+    from captcha_server.corpus.importing import UNSORTED
+    from captcha_server.corpus.label_files import MAX_BYTES, import_labels
+
+    engine, _ = open_install(changing=True)
+    if path:
+        _import(engine, path, UNSORTED)
+    with labels.open("rb") as file:
+        report = import_labels(engine, file.read(MAX_BYTES + 1))
+    for name, reason in report.skipped:
+        click.echo(f"Skipped {name!r}: {reason}", err=True)
+    click.echo(f"Labelled {report.labelled}, skipped {len(report.skipped)}.")
     _echo_shortage(engine)
 
 
@@ -63,9 +110,9 @@ def list_corpus(category: str | None, as_json: bool) -> None:
 @click.argument("pictures", nargs=-1)
 def remove(category: str, pictures: tuple[str, ...]) -> None:
     """Remove a CATEGORY, or only the named PICTURES of it, with their tiles."""
-    from captcha_server.corpus.removal import remove_sources
+    from captcha_server.corpus.editing import remove_sources
 
-    engine, _ = open_install()
+    engine, _ = open_install(changing=True)
     click.echo(f"Removed {remove_sources(engine, category, pictures)}.")
     _echo_shortage(engine)
 
@@ -79,7 +126,9 @@ def translate(category: str, names: tuple[str, ...]) -> None:
 
     if stray := [name for name in names if "=" not in name]:
         raise CaptchaError(f"{stray[0]!r} is not LANGUAGE=NAME, as in de=Hund.")
-    kept = translate_category(open_install()[0], category, dict(name.split("=", 1) for name in names))
+    kept = translate_category(
+        open_install(changing=True)[0], category, dict(name.split("=", 1) for name in names)
+    )
     click.echo("\n".join(f"{language:<6} {name}" for language, name in kept.items()) or "No translations.")
 
 
@@ -107,7 +156,22 @@ def restore(category: str, pictures: tuple[str, ...]) -> None:
     """Put a CATEGORY's set-aside pictures back in service, or only the named PICTURES."""
     from captcha_server.corpus.review import restore_sources
 
-    click.echo(f"Restored {restore_sources(open_install()[0], category, pictures)}.")
+    click.echo(f"Restored {restore_sources(open_install(changing=True)[0], category, pictures)}.")
+
+
+def _import(engine: "Engine", path: Path, category: str | None) -> None:
+    from tqdm import tqdm
+
+    from captcha_server.corpus.importing import import_corpus
+
+    report = import_corpus(engine, path, category, partial(tqdm, unit=" files", leave=False, disable=None))
+    for name, reason in report.skipped:
+        click.echo(f"Skipped {name}: {reason}", err=True)
+    if not report.added and not report.already_present:
+        raise CaptchaError(f"{path} has no picture that could be imported.")
+    click.echo(
+        f"Added {report.added}, already present {report.already_present}, skipped {len(report.skipped)}."
+    )
 
 
 def _echo_shortage(engine: "Engine") -> None:

@@ -53,7 +53,7 @@ def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
     from captcha_server.pool.recipe_book import activate_recipe, save_recipe
 
     varied = vary(PRESETS[attack], given_settings(settings))
-    engine, _ = open_install()
+    engine, _ = open_install(changing=True)
     saved = save_recipe(engine, name, varied)
     if activate:
         activate_recipe(engine, saved)
@@ -68,7 +68,7 @@ def activate(name: str, sitekey: str | None) -> None:
     from captcha_server.challenges.sites import listed_site
     from captcha_server.pool.recipe_book import activate_recipe, find_recipe
 
-    engine, _ = open_install()
+    engine, _ = open_install(changing=True)
     saved = find_recipe(engine, name)
     activate_recipe(engine, saved, sitekey and listed_site(engine, sitekey).sitekey)
     click.echo(

@@ -13,18 +13,22 @@ from captcha_server.supervisor import Service, listen, stop_with_supervisor, sup
 def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
     """Run the web server and the background generator."""
     from captcha_server.corpus.readiness import shortage
+    from captcha_server.operators.accounts import new_set_up_key
 
     engine, settings = open_install()
     with engine.connect() as connection:
         lack = shortage(connection)
-    engine.dispose()
     with listen(host, port) as listener:
+        key = new_set_up_key(engine)
+        engine.dispose()
         fd = listener.fileno()
         services = [Service("web server", ["web-service", str(fd), str(workers)], [fd])]
         if not no_generator:
             services.append(Service("generator", ["generator-service"]))
         shown = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
-        click.echo(f"Demo: http://{shown}:{listener.getsockname()[1]}/demo")
+        address = f"http://{shown}:{listener.getsockname()[1]}"
+        click.echo(f"Demo: {address}/demo")
+        click.echo(f"Dashboard: {address}/admin/{f'set-up?key={key} (this link works once)' if key else ''}")
         click.echo(f"Data: {settings.data_dir}")
         if lack:
             click.echo(lack)

@@ -46,7 +46,7 @@ def add(hostnames: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from captcha_server.corpus.readiness import usable_sources
     from captcha_server.db.schema import Corpus
 
-    engine, _ = open_install()
+    engine, _ = open_install(changing=True)
     added, secret = add_site(engine, hostnames, **given_settings(options))
     if as_json:
         echo_json({"sitekey": added.sitekey, "secret": secret, "hostnames": added.hostnames})
@@ -68,7 +68,7 @@ def set_options(sitekey: str, **options: Any) -> None:
     """Change a site's options. Running servers follow at once."""
     from captcha_server.challenges.sites import change_site
 
-    echo_json(vars(change_site(open_install()[0], sitekey, **given_settings(options))))
+    echo_json(vars(change_site(open_install(changing=True)[0], sitekey, **given_settings(options))))
 
 
 @site.command("list")
@@ -91,5 +91,5 @@ def remove(sitekey: str) -> None:
     """Remove a site. Its keys, challenges and tokens stop working at once."""
     from captcha_server.challenges.sites import remove_site
 
-    remove_site(open_install()[0], sitekey)
+    remove_site(open_install(changing=True)[0], sitekey)
     click.echo(f"Removed {sitekey}.")

@@ -1,5 +1,6 @@
 """Category names, and what each category holds."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError
 
 MAX_NAME_LENGTH = 80
+_MOST_NAMES = 1000
 
 
 def tidy_name(name: str) -> str:
@@ -27,6 +29,27 @@ def name_fault(name: str) -> str | None:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in tidy_name(name)):
         return "the category name has control characters or is not UTF-8"
     return None
+
+
+def checked_name(name: str) -> str:
+    if fault := name_fault(name):
+        raise CaptchaError(f"{fault.capitalize()}.")
+    return tidy_name(name)
+
+
+def checked_names(text: str) -> list[str]:
+    """Two or more, with commas or lines between them."""
+    names = {category_key(name): checked_name(name) for name in re.split(r"[,\r\n]", text) if name.strip()}
+    if not 2 <= len(names) <= _MOST_NAMES:
+        raise CaptchaError(f"Give 2 to {_MOST_NAMES:,} categories, with commas between them.")
+    return list(names.values())
+
+
+def in_corpus(*corpora: Corpus) -> ColumnElement[bool]:
+    """The condition for a source to be in one of these."""
+    return sources.c.category_id.in_(
+        select(categories.c.id).where(categories.c.corpus.in_(corpora)).correlate(None)
+    )
 
 
 def find_category(connection: Connection, corpus: Corpus, name: str) -> int | None:

@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, exists, select
 
 from captcha_server.corpus.matching import FREE, match_decoys
-from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 
 
 def assign_decoys(connection: Connection, corpus: Corpus) -> None:
@@ -32,6 +32,11 @@ def assign_decoys(connection: Connection, corpus: Corpus) -> None:
         np.array([number[row.category_id] for row in rows]),
         np.array([number.get(row.decoy_id, FREE) if row.bound else FREE for row in rows]),
         np.array([np.frombuffer(row.thumbnail, np.uint8) for row in rows], dtype=float),
+        [
+            (number[a], number[b])
+            for a, b in connection.execute(select(look_alikes))
+            if a in number and b in number
+        ],
     )
     decoys = [None if index == FREE else ids[index] for index in matched]
     changes = [

@@ -77,7 +77,11 @@ def _open_archive(path: Path) -> tarfile.TarFile | zipfile.ZipFile:
 
 
 def _visible(entries: Iterator[Entry]) -> list[Entry]:
-    return [entry for entry in entries if not any(map(_is_hidden, entry.path.parts))]
+    return [entry for entry in entries if not is_hidden(entry.path)]
+
+
+def is_hidden(path: PurePosixPath) -> bool:
+    return any(map(_is_hidden, path.parts))
 
 
 def _is_hidden(name: str) -> bool:

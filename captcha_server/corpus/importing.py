@@ -12,6 +12,8 @@ from sqlalchemy import Connection, Engine, bindparam, select
 
 from captcha_server.corpus.categories import category_key, ensure_category, name_fault, tidy_name
 from captcha_server.corpus.decoys import assign_decoys
+from captcha_server.corpus.duplicates import find_twins
+from captcha_server.corpus.editing import relabel
 from captcha_server.corpus.entries import Entry, open_entries
 from captcha_server.corpus.framing import frame_file
 from captcha_server.corpus.layout import category_folders
@@ -19,6 +21,9 @@ from captcha_server.corpus.sources import NewSource, digest, store_source
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError, UnusableError
+
+UNSORTED = "\0"
+"""In place of a category, for a picture that has none yet. No real name has this character."""
 
 _THREADS = min(4, os.cpu_count() or 1)  # Each may hold a picture of several hundred megabytes.
 _SOURCES_A_COMMIT = 100
@@ -47,24 +52,39 @@ def import_corpus(
     path: Path,
     category: str | None = None,
     progress: Callable[[Sequence[Entry]], Iterable[Entry]] = iter,
+    *,
+    loose_to_unsorted: bool = False,
 ) -> ImportReport:
     """Import what is usable and report the rest. With `category`, every picture goes there."""
-    report = ImportReport()
     with open_entries(path) as entries:
         folders = category_folders([entry.path for entry in entries if not entry.fault])
-        if category is None and folders and not any(folders.values()):
-            raise CaptchaError(f"{path} has no category folders. Use CATEGORY/picture, or give --category.")
-        labelled = ((entry, category or folders.get(entry.path)) for entry in progress(entries))
-        decoded = _decode_all(labelled, report)
+        if category is None and folders and not any(folders.values()) and not loose_to_unsorted:
+            raise CaptchaError(
+                f"{path} has no category folders. Use CATEGORY/picture, --category or `corpus suggest`."
+            )
+        loose = UNSORTED if loose_to_unsorted else None
+        labelled = ((entry, category or folders.get(entry.path) or loose) for entry in progress(entries))
         try:
-            while chunk := list(islice(decoded, _SOURCES_A_COMMIT)):
-                with changing_pool(engine) as connection:
-                    for picture in chunk:
-                        _store(connection, picture, report)
+            return import_entries(engine, labelled)
         finally:
-            with changing_pool(engine) as connection:
-                assign_decoys(connection, Corpus.OWN)
+            settle(engine)
+
+
+def import_entries(engine: Engine, labelled: Iterable[tuple[Entry, str | None]]) -> ImportReport:
+    """They cannot serve until `settle` has run."""
+    report = ImportReport()
+    decoded = _decode_all(labelled, report)
+    while chunk := list(islice(decoded, _SOURCES_A_COMMIT)):
+        with changing_pool(engine) as connection:
+            for picture in chunk:
+                _store(connection, picture, report)
     return report
+
+
+def settle(engine: Engine) -> None:
+    with changing_pool(engine) as connection:
+        assign_decoys(connection, Corpus.OWN)
+    find_twins(engine)
 
 
 def _decode_all(labelled: Iterable[tuple[Entry, str | None]], report: ImportReport) -> Iterator[_Decoded]:
@@ -92,14 +112,14 @@ def _decode_all(labelled: Iterable[tuple[Entry, str | None]], report: ImportRepo
 def _decode(entry: Entry, category: str | None, data: bytes) -> _Decoded:
     if category is None:
         raise UnusableError("not inside a category folder")
-    if fault := name_fault(category):
+    if category != UNSORTED and (fault := name_fault(category)):
         raise UnusableError(fault)
     source = NewSource.of(frame_file(data), _printable(tidy_name(entry.path.name)), digest(data))
     return _Decoded(entry, category, source)
 
 
 _TWIN = (
-    select(categories.c.key, categories.c.name)
+    select(categories.c.key, categories.c.name, categories.c.corpus, sources.c.id)
     .join(sources, sources.c.category_id == categories.c.id)
     .where((sources.c.file_digest == bindparam("file")) | (sources.c.pixel_digest == bindparam("pixels")))
 )
@@ -108,11 +128,19 @@ _TWIN = (
 def _store(connection: Connection, picture: _Decoded, report: ImportReport) -> None:
     source = picture.source
     twin = connection.execute(_TWIN, {"file": source.file_digest, "pixels": source.pixel_digest}).first()
+    home = (Corpus.UNSORTED, "") if picture.category == UNSORTED else (Corpus.OWN, picture.category)
     if twin is None:
-        store_source(connection, ensure_category(connection, Corpus.OWN, picture.category), source)
+        store_source(connection, ensure_category(connection, *home), source)
         report.added += 1
-    elif twin.key == category_key(picture.category):
+    elif picture.category == UNSORTED or (twin.corpus, twin.key) == (
+        Corpus.OWN,
+        category_key(picture.category),
+    ):
         report.already_present += 1
+    elif twin.corpus == Corpus.UNSORTED:
+        report.added += relabel(connection, sources.c.id == twin.id, picture.category)
+    elif twin.corpus == Corpus.STUDY:
+        report.skip(picture.entry, "set aside for studies")
     else:
         report.skip(picture.entry, f"already in the category {twin.name}")
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,14 @@ from captcha_server.balance import MIN_PAIRS, Direction, depths, paired
 FREE = -1
 Indices = NDArray[np.int64]
 Matrix = NDArray[np.float64]
+Marks = NDArray[np.bool_]
 
 _PAIRS_AT_ONCE = 600  # The assignment takes cubic time, and choice beyond this gains little.
 
 
-def match_decoys(category: Indices, settled: Indices, thumbnails: Matrix) -> Indices:
+def match_decoys(
+    category: Indices, settled: Indices, thumbnails: Matrix, look_alikes: Sequence[Direction] = ()
+) -> Indices:
     """A decoy for each source whose settled decoy is FREE, or FREE still where it finds no partner.
 
     Categories are numbered from 0. One with too few sources for a grid takes no part.
@@ -28,9 +31,11 @@ def match_decoys(category: Indices, settled: Indices, thumbnails: Matrix) -> Ind
     if len(eligible) < 2:
         return decoy
     likeness = _likeness(category, thumbnails)
-    _partner_the_single(category, decoy, likeness, eligible)
-    _found_first_questions(category, decoy, likeness, eligible)
-    _pair_the_rest(category, decoy, likeness, eligible)
+    fair = ~np.eye(max(category.max(), settled.max(), *itertools.chain(*look_alikes)) + 1, dtype=bool)
+    for direction in look_alikes:
+        fair[direction] = False
+    for pairing in (_partner_the_single, _found_first_questions, _pair_the_rest):
+        pairing(category, decoy, likeness, eligible, fair)
     return decoy
 
 
@@ -60,17 +65,21 @@ def _give(category: Indices, decoy: Indices, likeness: Matrix, direction: Direct
     decoy[free[np.argsort(-likeness[free, direction[1]])[:count]]] = direction[1]
 
 
-def _partner_the_single(category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices) -> None:
+def _partner_the_single(
+    category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices, fair: Marks
+) -> None:
     """Sources that keep their decoy but lost their partner have first pick of the free ones."""
     directions = _directions(category, decoy)
     for (a, b), single in (directions - paired(directions)).items():
-        if a in eligible and b in eligible:
+        if a in eligible and b in eligible and fair[a, b]:
             _give(category, decoy, likeness, (b, a), single)
 
 
-def _found_first_questions(category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices) -> None:
+def _found_first_questions(
+    category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices, fair: Marks
+) -> None:
     """Give two categories enough pairs between them for a grid, so that twelve tiles start the service."""
-    if max(paired(_directions(category, decoy)).values(), default=0) >= MIN_PAIRS:
+    if any(pairs >= MIN_PAIRS and fair[way] for way, pairs in paired(_directions(category, decoy)).items()):
         return
     free = {int(c): likeness[(category == c) & (decoy == FREE)] for c in eligible}
     best = {
@@ -80,7 +89,7 @@ def _found_first_questions(category: Indices, decoy: Indices, likeness: Matrix, 
     def candidates() -> Iterator[tuple[float, int, int]]:
         for a, b in itertools.combinations(best, 2):
             # A third and last category needs partners too, and only these two can supply them.
-            if len(eligible) != 3 or len(free[a]) + len(free[b]) >= 3 * MIN_PAIRS:
+            if fair[a, b] and (len(eligible) != 3 or len(free[a]) + len(free[b]) >= 3 * MIN_PAIRS):
                 yield best[a][b] + best[b][a], a, b
 
     if founders := max(candidates(), default=None):
@@ -89,7 +98,9 @@ def _found_first_questions(category: Indices, decoy: Indices, likeness: Matrix, 
         _give(category, decoy, likeness, (b, a), MIN_PAIRS)
 
 
-def _pair_the_rest(category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices) -> None:
+def _pair_the_rest(
+    category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices, fair: Marks
+) -> None:
     """Deal each category into two halves, and match the halves for the most likeness."""
     free = np.flatnonzero((decoy == FREE) & np.isin(category, eligible))
     free = free[np.argsort(category[free], kind="stable")]
@@ -102,7 +113,7 @@ def _pair_the_rest(category: Indices, decoy: Indices, likeness: Matrix, eligible
     for start in range(rounds):
         left, right = free[0::2][start::rounds], free[1::2][start::rounds]
         gain = likeness[np.ix_(left, category[right])] + likeness[np.ix_(right, category[left])].T
-        differ = category[left, None] != category[right]
+        differ = fair[category[left, None], category[right]]
         rows, columns = linear_sum_assignment(
             (gain + worth[left, None] + worth[right]) * differ, maximize=True
         )

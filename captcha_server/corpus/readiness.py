@@ -1,12 +1,20 @@
 """Whether a corpus can fill a grid, and what it lacks."""
 
-from sqlalchemy import BigInteger, Connection, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, exists, func, select
 
 from captcha_server.balance import MIN_PAIRS, askable
 from captcha_server.corpus.categories import count_sources
-from captcha_server.db.schema import Corpus, categories, sources
+from captcha_server.db.schema import Corpus, categories, look_alikes, sources
 
 _NAMED_AT_MOST = 8
+
+
+def has_fair_decoy() -> ColumnElement[bool]:
+    """The condition for a source to have a decoy that people would not take it for."""
+    alike = (look_alikes.c.category_id == sources.c.category_id) & (
+        look_alikes.c.other_id == sources.c.decoy_id
+    )
+    return sources.c.decoy_id.is_not(None) & ~exists().where(alike)
 
 
 def usable_sources(connection: Connection, corpus: Corpus) -> int:
@@ -14,7 +22,7 @@ def usable_sources(connection: Connection, corpus: Corpus) -> int:
     rows = connection.execute(
         select(sources.c.category_id, sources.c.decoy_id, func.count())
         .join(categories, categories.c.id == sources.c.category_id)
-        .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
+        .where(categories.c.corpus == corpus, has_fair_decoy())
         .group_by(sources.c.category_id, sources.c.decoy_id)
     )
     return askable({(category, decoy): count for category, decoy, count in rows}).total()

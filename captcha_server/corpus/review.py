@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Engine, select
+from sqlalchemy import ColumnElement, Engine, select
 
 from captcha_server.corpus.categories import named_sources
 from captcha_server.db import changing_pool
@@ -32,8 +32,11 @@ def exposure(engine: Engine, *, set_aside_only: bool) -> list[dict[str, Any]]:
 
 def restore_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> int:
     """Put back a category's set-aside pictures, or those named, with no misses. Returns how many."""
+    with engine.connect() as connection:
+        named = named_sources(connection, category, names)
+    return restore_where(engine, named & sources.c.set_aside_at.is_not(None))
+
+
+def restore_where(engine: Engine, chosen: ColumnElement[bool]) -> int:
     with changing_pool(engine) as connection:
-        aside = sources.update().where(
-            named_sources(connection, category, names), sources.c.set_aside_at.is_not(None)
-        )
-        return connection.execute(aside.values(set_aside_at=None, misses=0)).rowcount
+        return connection.execute(sources.update().where(chosen).values(set_aside_at=None, misses=0)).rowcount

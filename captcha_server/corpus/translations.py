@@ -11,7 +11,9 @@ from captcha_server.db.schema import categories
 from captcha_server.errors import CaptchaError
 
 
-def translate_category(engine: Engine, category: str, names: Mapping[str, str]) -> dict[str, str]:
+def translate_category(
+    engine: Engine, category: str, names: Mapping[str, str], *, replace: bool = False
+) -> dict[str, str]:
     """Add names by language tag, or remove those given as empty. Returns all that the category now has."""
     changes = {_tag(language): tidy_name(name) for language, name in names.items()}
     for language, name in changes.items():
@@ -19,7 +21,11 @@ def translate_category(engine: Engine, category: str, names: Mapping[str, str]) 
             raise CaptchaError(f"The name for {language} is not valid: {fault}.")
     with changing_pool(engine) as connection:
         this = categories.c.id == own_category(connection, category)
-        merged = connection.execute(select(categories.c.translations).where(this)).scalar_one() | changes
+        merged = (
+            changes
+            if replace
+            else connection.execute(select(categories.c.translations).where(this)).scalar_one() | changes
+        )
         kept = {language: name for language, name in sorted(merged.items()) if name}
         connection.execute(categories.update().where(this).values(translations=kept))
     return kept

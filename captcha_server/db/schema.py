@@ -20,13 +20,24 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
 class Corpus(StrEnum):
     OWN = "own"
     STARTER = "starter"
+    STUDY = "study"
+    """The operator's pictures that were set aside for studies."""
+    UNSORTED = "unsorted"
+    """Pictures with no confirmed label. Their categories are a model's suggestions."""
+
+
+SOLVE_SECONDS = (2, 3, 4, 6, 8, 12, 16, 24, 40, 3600)
+TRAFFIC_COUNTS = (
+    *("grids", "answers", "passes", "failures", "first_tries", "first_passes", "proofs"),
+    *(f"within_{seconds}" for seconds in SOLVE_SECONDS),
+)
 
 
 metadata = MetaData(
@@ -121,6 +132,14 @@ categories = Table(
     sqlite_autoincrement=True,
 )
 
+# Each pair is here both ways round.
+look_alikes = Table(
+    "look_alikes",
+    metadata,
+    _column("category_id", _owner("categories"), primary_key=True),
+    _column("other_id", _owner("categories"), primary_key=True),
+)
+
 sources = Table(
     "sources",
     metadata,
@@ -138,6 +157,10 @@ sources = Table(
     _column("rejections", Integer, server_default="0"),
     _column("rejected_at", Double, server_default="0"),
     _column("rejected_by", Integer, server_default="0"),
+    Column(
+        "twin_id", Integer
+    ),  # An earlier source that is nearly the same, 0 for none, or null until compared.
+    Column("confidence", Double),  # A model's, in the category that it suggested.
     _column("leased_until", Double, server_default="0"),
     sqlite_autoincrement=True,
 )
@@ -203,4 +226,41 @@ buckets = Table(
     _column("poured_at", Double),
     _column("drained_at", Double, index=True),
     _column("ceiling", Double),
+)
+
+traffic = Table(
+    "traffic",
+    metadata,
+    _column("hour", Integer, primary_key=True),
+    _column("sitekey", Text, primary_key=True),
+    _column("recipe_id", Integer, primary_key=True),
+    *(_column(name, BigInteger) for name in TRAFFIC_COUNTS),
+)
+
+generators = Table(
+    "generators",
+    metadata,
+    _column("name", Text, primary_key=True),
+    _column("seen_at", Double),
+    Column("device", Text),
+    Column("tiles_an_hour", Double),
+)
+
+users = Table("users", metadata, _column("name", Text, primary_key=True), _column("password_hash", Text))
+
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    _column("key_digest", Text, primary_key=True),
+    _column("user", ForeignKey("users.name", ondelete="CASCADE")),
+    _column("expires_at", Double),
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("made_at", Double),
+    _column("author", Text),
+    _column("text", Text),
 )

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Engine, select
+from sqlalchemy import Connection, Engine, select, tuple_
 
 from captcha_server.corpus.categories import count_sources
-from captcha_server.corpus.readiness import shortage, usable_sources
+from captcha_server.corpus.readiness import has_fair_decoy, shortage, usable_sources
 from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
@@ -104,8 +104,10 @@ class Generator:
         return "; ".join(f"{fault}: {count}" for fault, count in self._faults[saved.id].most_common())
 
     def _store(self, connection: Connection, saved: SavedRecipe, job: Job, candidate: "Candidate") -> bool:
-        source = (sources.c.id == job.source_id) & (sources.c.decoy_id == job.direction[1])
-        if not connection.execute(select(sources.c.id).where(source)).first():
+        source = (sources.c.id == job.source_id) & (
+            tuple_(sources.c.category_id, sources.c.decoy_id) == job.direction
+        )
+        if not connection.execute(select(sources.c.id).where(source, has_fair_decoy())).first():
             return False  # The corpus changed while the batch was in hand.
         if fault := candidate.fault(saved.recipe):
             self._faults[saved.id][fault] += 1

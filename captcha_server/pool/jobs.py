@@ -10,6 +10,7 @@ from itertools import islice
 from sqlalchemy import ColumnElement, Connection, Engine, case, func, select
 
 from captcha_server.balance import Direction, askable
+from captcha_server.corpus.readiness import has_fair_decoy
 from captcha_server.db.schema import Corpus, categories, sources, tiles
 from captcha_server.pool.leases import claim
 from captcha_server.pool.planning import Planner
@@ -52,7 +53,7 @@ class Inventory:
             )
             .join(categories, categories.c.id == sources.c.category_id)
             .outerjoin(tiles, of_recipe)
-            .where(categories.c.corpus == corpus, sources.c.decoy_id.is_not(None))
+            .where(categories.c.corpus == corpus, has_fair_decoy())
             .where(sources.c.set_aside_at.is_(None))
             .group_by(sources.c.id)
             .order_by(tile_count, rejections, sources.c.showings, sources.c.pixel_digest)

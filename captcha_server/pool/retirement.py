@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, Engine, select
 
+from captcha_server.corpus.categories import in_corpus
 from captcha_server.db import changing_pool
-from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.db.schema import Corpus, sources, tiles
 from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.settings import Settings
 
@@ -23,10 +24,8 @@ def retire_worn(connection: Connection, settings: Settings, source_id: int, reci
 
 def retire_superseded(engine: Engine, corpus: Corpus, chosen: Collection[int]) -> None:
     """Drop the tiles of recipes that nobody has chosen, provided that the active recipe has taken over."""
-    in_corpus = select(sources.c.id).join(categories, categories.c.id == sources.c.category_id)
-    superseded = tiles.c.recipe_id.not_in(chosen) & tiles.c.source_id.in_(
-        in_corpus.where(categories.c.corpus == corpus)
-    )
+    of_corpus = tiles.c.source_id.in_(select(sources.c.id).where(in_corpus(corpus)))
+    superseded = tiles.c.recipe_id.not_in(chosen) & of_corpus
     with engine.connect() as connection:
         if not connection.execute(select(tiles.c.id).where(superseded).limit(1)).first():
             return

@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from captcha_server.errors import SettingError
+
 Steps = Annotated[int, Meta(ge=1, le=2000, description="Gradient steps a picture")]
 Momentum = Annotated[float, Meta(ge=0, le=1, description="Share of the running gradient kept each step")]
 Delta = Annotated[float, Meta(gt=0, le=255, description="How far a step moves a value, in 8-bit levels")]
@@ -147,9 +149,9 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if split_model(self.judge)[0] in {split_model(model)[0] for model in self.surrogates}:
-            raise ValueError("The judge must not be one of the surrogates")
+            raise SettingError("judge", "The judge must not be one of the surrogates.")
         if isinstance(self.attack, Minimal) and not self.least:
-            raise ValueError("The minimal attack always searches for the least noise")
+            raise SettingError("least", "The minimal attack always searches for the least noise.")
 
     def has_seen(self, model: str) -> bool:
         """Whether it crafts or admits with this model, under this or another publisher's name."""

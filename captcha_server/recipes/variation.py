@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.recipes.schema import Perturbation, Recipe
 
 Variable = TypeVar("Variable", Recipe, Perturbation)
@@ -31,10 +31,36 @@ def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
     try:
         return msgspec.convert(fields, type(recipe), strict=False)
     except msgspec.ValidationError as error:
-        message = re.sub(
-            r"(.*) - at `\$\.(?:attack\.)?(\w+).*", r"The setting \2 is not valid. \1", str(error)
+        if found := re.fullmatch(r"(.*) - at `\$\.(?:attack\.)?(\w+).*", str(error), re.S):
+            cause, name = found.groups()
+            schema = settings_of(recipe).get(name, {})
+            raise SettingError(
+                name, f"The setting {name} is not valid. {_expected(schema) or cause}."
+            ) from error
+        raise CaptchaError(f"{error}.") from error
+
+
+def flattened(recipe: Recipe) -> dict[str, Any]:
+    """Its values, under the names that `settings_of` gives, and its attack's name."""
+    fields = msgspec.to_builtins(recipe)
+    attack = fields.pop("attack")
+    return {"attack": attack.pop("name"), **attack, **fields}
+
+
+def _expected(schema: Mapping[str, Any]) -> str | None:
+    if "maximum" in schema:
+        low = (
+            f"from {schema['minimum']:g} to"
+            if "minimum" in schema
+            else f"above {schema['exclusiveMinimum']:g}, up to"
         )
-        raise CaptchaError(f"{message}.") from error
+        return f"It is a {'whole ' * (schema['type'] == 'integer')}number {low} {schema['maximum']:,.15g}"
+    if "enum" in schema:
+        return f"It is one of {', '.join(schema['enum'])}"
+    if "pattern" in schema.get("items", schema):
+        count = f", and there are 1 to {schema['maxItems']}" if "maxItems" in schema else ""
+        return f"A model is NAME or NAME@PIXELS, with 30 to 999 pixels{count}"
+    return None
 
 
 @cache

@@ -1,5 +1,6 @@
 from flask import Flask, Response, jsonify
 from sqlalchemy.exc import OperationalError
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from captcha_server.challenges.gate import Gate
@@ -8,6 +9,7 @@ from captcha_server.db import open_database
 from captcha_server.resources import STATIC, TEMPLATES
 from captcha_server.settings import Settings, read_settings
 from captcha_server.web import demo, health, siteverify, widget
+from captcha_server.web.admin import create_dashboard
 
 MAX_BODY_BYTES = 16 * 1024
 _POLICY = (
@@ -21,8 +23,9 @@ def create_app(settings: Settings | None = None) -> Flask:
     engine = open_database(settings)
     app = Flask(__name__, static_folder=STATIC, static_url_path="/static", template_folder=TEMPLATES)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    if settings.trusted_proxies:
-        app.wsgi_app = ProxyFix(app.wsgi_app, x_for=settings.trusted_proxies, x_proto=0)  # type: ignore[method-assign]
+    mounted = DispatcherMiddleware(app.wsgi_app, {"/admin": create_dashboard(engine, settings)})
+    proxies = settings.trusted_proxies
+    app.wsgi_app = ProxyFix(mounted, x_for=proxies, x_proto=1) if proxies else mounted  # type: ignore[method-assign]
     gate = app.extensions["gate"] = Gate(engine, settings)
     app.register_blueprint(widget.create_blueprint(gate, settings))
     app.register_blueprint(siteverify.create_blueprint(gate.tokens, settings.test_keys))

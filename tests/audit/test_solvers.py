@@ -1,4 +1,4 @@
-"""Each solver wins against a pool with the weakness that it looks for, and only guesses against a sound one."""
+"""Each solver wins against a pool with the weakness that it looks for, and guesses against a sound one."""
 
 import random
 from dataclasses import replace
@@ -35,7 +35,7 @@ def rate(plays):
 
 
 def features(table, truth, decoy, seed=0, tell=0):
-    """So much of each tile's category and of its decoy. `tell` marks the decoy where clean pictures do not."""
+    """So much of each tile's category and of its decoy. `tell` marks the decoy in a way of its own."""
     axes = np.eye(64)
     noise = np.random.default_rng(seed).normal(0, 0.1, (len(table.category), 64))
     return unit(

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from captcha_server.challenges.sites import add_site, change_site
-from captcha_server.corpus.removal import remove_sources
+from captcha_server.corpus.editing import remove_sources
 from tests.browser.hosts import HOSTILE
 
 FIELD = "[name=h-captcha-response]"

@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 
 from captcha_server.challenges.sites import add_site, parse_hostname, remove_site
 from captcha_server.challenges.tickets import Seal, Token
-from captcha_server.corpus.removal import remove_sources
+from captcha_server.corpus.editing import remove_sources
 from captcha_server.corpus.starter import ARTWORK, ensure_starter_corpus, translated_names
 from captcha_server.db.schema import buckets, sources, spent, tiles
 from captcha_server.resources import STATIC

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from captcha_server.challenges.grids import Deck
-from captcha_server.corpus.removal import remove_sources
+from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus
 from tests.support.pools import add_pictures, stock_without_noise
 

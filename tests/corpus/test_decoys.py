@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from captcha_server.balance import MIN_PAIRS, askable, depths, paired
+from captcha_server.corpus.editing import remove_sources
 from captcha_server.corpus.matching import FREE, match_decoys
 from captcha_server.corpus.readiness import shortage, usable_sources
-from captcha_server.corpus.removal import remove_sources
 from captcha_server.corpus.starter import ARTWORK, SOURCES_A_CATEGORY, ensure_starter_corpus
 from captcha_server.db.schema import Corpus, sources
 from tests.support.pools import add_pictures, rows, stock_without_noise

@@ -10,18 +10,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from skimage.metrics import structural_similarity
 from torchattack import MIFGSM
 
 from captcha_server.adversarial.attacks import bind
-from captcha_server.adversarial.distances import perceptual_distance, sensitivity_map
+from captcha_server.adversarial.distances import perceptual_distance, sensitivity_map, similarity
 from captcha_server.adversarial.goals import SAFE_MARGIN, Goal
 from captcha_server.adversarial.least.problem import Problem
 from captcha_server.adversarial.least.search import Ladder, weakest_rungs
 from captcha_server.adversarial.least.solving import ladder_of
 from captcha_server.adversarial.perturbing import perturb
-from captcha_server.adversarial.tensors import each, gradient, l2
+from captcha_server.adversarial.tensors import each, gradient, l2, to_images
 from captcha_server.recipes.schema import Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, Shaping
 from tests.support.classifiers import linear_classifier, pictures, small_convnet
+from tests.support.pictures import picture
 
 with warnings.catch_warnings(action="ignore"):
     import foolbox
@@ -221,3 +223,13 @@ def test_where_success_is_not_monotone_the_search_still_ends_on_an_edge(patterns
             index + 1 for index, pair in enumerate(itertools.pairwise(outcomes)) if pair == (False, True)
         ]
         assert rung in edges if any(outcomes[10::10]) else rung == 0
+
+
+def test_ssim_agrees_with_scikit_image():
+    clean = to_images([picture(seed, (128, 128)) for seed in range(2)], torch.device("cpu"))
+    tiles = (clean + 0.05 * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 1)
+    options = {"channel_axis": 0, "data_range": 1, "gaussian_weights": True, "use_sample_covariance": False}
+    expected = [
+        structural_similarity(a.numpy(), b.numpy(), **options) for a, b in zip(clean, tiles, strict=True)
+    ]
+    assert similarity(clean, tiles).tolist() == pytest.approx(expected, abs=0.002)

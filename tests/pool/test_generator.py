@@ -8,7 +8,7 @@ from PIL import Image
 from sqlalchemy import select
 
 from captcha_server.challenges.grids import Deck
-from captcha_server.corpus.removal import remove_sources
+from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
 from captcha_server.db.service import serving
 from captcha_server.errors import CaptchaError

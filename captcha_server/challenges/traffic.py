@@ -1,0 +1,80 @@
+"""Attempts, summed by hour, site and recipe as they happen, so that no query grows with their number."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, Executable, cast, func, select
+
+from captcha_server.db.schema import SOLVE_SECONDS, TRAFFIC_COUNTS, traffic
+from captcha_server.db.upserts import dialect_insert
+
+HOUR = 3600
+
+
+class Slot(NamedTuple):
+    hour: int
+    sitekey: str
+    recipe_id: int
+    """0 on the route without pictures."""
+
+
+class Totals(Counter[str]):
+    @property
+    def first_try_rate(self) -> float | None:
+        return self["first_passes"] / self["first_tries"] if self["first_tries"] else None
+
+    @property
+    def unanswered(self) -> int:
+        return max(0, self["grids"] - self["answers"])
+
+    @property
+    def median_seconds(self) -> float | None:
+        """Of a passed challenge's last grid, interpolated within its bin. The last bin has no upper end."""
+        rank, low = self["passes"] / 2, 0
+        for high in SOLVE_SECONDS[:-1] if rank else ():
+            if rank <= (count := self[f"within_{high}"]):
+                return low + (high - low) * rank / count
+            rank, low = rank - count, high
+        return low or None
+
+
+def this_hour() -> int:
+    return int(time.time() // HOUR)
+
+
+def solve_bin(seconds: float) -> str:
+    return f"within_{next((limit for limit in SOLVE_SECONDS if seconds <= limit), SOLVE_SECONDS[-1])}"
+
+
+def add_traffic(connection: Connection, counts: Mapping[Slot, Counter[str]]) -> None:
+    # In one order, or two workers could deadlock on PostgreSQL.
+    if rows := [
+        slot._asdict() | {name: counts[slot][name] for name in TRAFFIC_COUNTS} for slot in sorted(counts)
+    ]:
+        connection.execute(_adding(connection.dialect.name), rows)
+
+
+def totals_by(
+    connection: Connection, key: ColumnElement[Any], *conditions: ColumnElement[bool]
+) -> dict[Any, Totals]:
+    sums = [cast(func.sum(traffic.c[name]), BigInteger) for name in TRAFFIC_COUNTS]
+    rows = connection.execute(select(key.label("key"), *sums).where(*conditions).group_by("key"))
+    return {row[0]: Totals(dict(zip(TRAFFIC_COUNTS, row[1:], strict=True))) for row in rows}
+
+
+def totals(connection: Connection, hours: int) -> Totals:
+    return summed(totals_by(connection, traffic.c.recipe_id, traffic.c.hour > this_hour() - hours))
+
+
+def summed(parts: Mapping[Any, Totals]) -> Totals:
+    return Totals({name: sum(part[name] for part in parts.values()) for name in TRAFFIC_COUNTS})
+
+
+@cache
+def _adding(dialect: str) -> Executable:
+    insert = dialect_insert(dialect, traffic)
+    sums = {name: traffic.c[name] + insert.excluded[name] for name in TRAFFIC_COUNTS}
+    return insert.on_conflict_do_update(index_elements=list(Slot._fields), set_=sums)

@@ -1,0 +1,172 @@
+"""Trying a recipe on a few of the corpus's pictures. Nothing made here enters the pool."""
+
+import base64
+import io
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from PIL import Image
+from sqlalchemy import select
+
+from captcha_server.adversarial.distances import perceptual_distance, similarity
+from captcha_server.adversarial.tensors import Images, l2, to_images
+from captcha_server.audit.gate import MODELS
+from captcha_server.background.tasks import Bench
+from captcha_server.balance import Direction, askable
+from captcha_server.challenges.grids import Deck
+from captcha_server.corpus.categories import in_corpus
+from captcha_server.corpus.readiness import has_fair_decoy
+from captcha_server.db.schema import categories, source_pictures, sources, tile_pictures
+from captcha_server.db.service import ServedSource, in_service
+from captcha_server.pool.admission import Candidate
+from captcha_server.pool.recipe_book import list_recipes
+from captcha_server.recipes import Recipe
+from captcha_server.recipes.schema import Minimal
+
+PREVIEWED, SWEPT = 3, 2
+ALPHAS = (1, 0.8, 0.6, 0.4, 0.2, 0)
+_OPINIONS = 2
+_STRIDE = 7919  # A prime, so that successive turns walk through the whole corpus.
+
+
+def preview(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
+    """A picture at a time, each reported as soon as it is made."""
+    chosen, names, rows = msgspec.convert(recipe, Recipe), _names(bench), list[dict[str, Any]]()
+    result, pause = {"rows": rows, "alpha": chosen.alpha}, _stepping(bench, chosen, PREVIEWED)
+    for source_id, way in _some_sources(bench, turn, PREVIEWED).items():
+        for candidate in bench.generator.workshop.make(chosen, {source_id: way}, pause).values():
+            clean, tile = _pair(bench, [source_id], [candidate])
+            with bench.engine.connect() as connection:
+                png = connection.scalar(
+                    select(source_pictures.c.png).where(source_pictures.c.source_id == source_id)
+                )
+            row = {
+                "category": names[way[0]],
+                "decoy": names[way[1]],
+                "clean": data_url(png or b"", "png"),
+                "tile": data_url(candidate.jpeg),
+                "l2": float(l2(tile - clean)),
+                "ssim": float(similarity(clean, tile)),
+                "clarity": candidate.clarity,
+                "colour_noise": candidate.colour_noise,
+                "distance": float(perceptual_distance(clean, tile)),
+                "fault": candidate.fault(chosen),
+            }
+            rows.append(row)
+            bench.progress(None, result)
+            row["leans"] = _leans(bench, chosen, tile, [way])
+            bench.progress(None, result)
+    return result
+
+
+def sweep(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
+    """For each alpha, the recipe's own tiles, and the least noise that fools one network as in paper 1."""
+    chosen, workshop, rows = msgspec.convert(recipe, Recipe), bench.generator.workshop, list[dict[str, Any]]()
+    wanted, pause = _some_sources(bench, turn, SWEPT), _stepping(bench, chosen, len(ALPHAS), extra_steps=20)
+    one_network = {"surrogates": (chosen.judge,), "judge": chosen.surrogates[0]}
+    least = replace(chosen, attack=Minimal(steps=20), least=True, epsilon=64, clarity=10, **one_network)
+    result = {"rows": rows, "network": chosen.judge, "pictures": len(wanted)}
+    for alpha in ALPHAS:
+        made = workshop.make(replace(chosen, alpha=alpha), wanted, pause)
+        ways, (clean, tiles) = [wanted[key] for key in made], _pair(bench, list(made), list(made.values()))
+        asked = {category for way in ways for category in way}
+        faint = workshop.crafter(replace(least, alpha=alpha), asked, pause).craft(clean, ways, pause)
+        fooled = (
+            workshop.learner(chosen.judge, asked, pause, chosen.branch_gradient).head(ways).lean(faint) < 0
+        )
+        leans = _leans(bench, chosen, tiles, ways).values()
+        row = {
+            "alpha": alpha,
+            "least_l2": float(l2(faint - clean).mean()) if fooled.all() else None,
+            "l2": float(l2(tiles - clean).mean()),
+            "colour_noise": sum(candidate.colour_noise for candidate in made.values()) / len(made),
+            "lean": sum(leans) / len(leans) if leans else None,
+            "tile": data_url(next(iter(made.values())).jpeg),
+        }
+        rows.insert(0, row)
+        bench.progress(None, result)
+    return result
+
+
+def play(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
+    """A grid as a visitor would get it: from the recipe's pool if it has one, or else made now."""
+    chosen, corpus = msgspec.convert(recipe, Recipe), bench.generator.choose_corpus()
+    names = {key: (name, dict[str, str]()) for key, name in _names(bench).items()}
+    with bench.engine.connect() as connection:
+        pools = (
+            in_service(connection, corpus, s.id) for s in list_recipes(bench.engine) if s.recipe == chosen
+        )
+        if served := next(filter(None, pools), None):
+            grid = Deck(served, names).draw()
+            stored = connection.execute(
+                select(tile_pictures).where(tile_pictures.c.tile_id.in_(grid.tile_ids))
+            )
+            jpegs: dict[int, bytes] = dict(stored.all())
+    if not served:
+        ways, spare = _all_sources(bench), defaultdict(list)
+        for source_id, way in ways.items():
+            spare[way].append(ServedSource(source_id, *way, [source_id]))
+        grid = Deck(
+            [s for way, n in askable(Counter(ways.values())).items() for s in spare[way][:n]], names
+        ).draw()
+        made = bench.generator.workshop.make(
+            chosen, {key: ways[key] for key in grid.source_ids}, _stepping(bench, chosen, 1)
+        )
+        jpegs = {key: candidate.jpeg for key, candidate in made.items()}
+    return {
+        "category": grid.category,
+        "answer": grid.answer,
+        "tiles": [data_url(jpegs[key]) for key in grid.tile_ids],
+    }
+
+
+def data_url(data: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _all_sources(bench: Bench) -> dict[int, Direction]:
+    usable = in_corpus(bench.generator.choose_corpus()) & has_fair_decoy()
+    query = select(sources.c.id, sources.c.category_id, sources.c.decoy_id).where(usable)
+    with bench.engine.connect() as connection:
+        return {
+            key: (category, decoy)
+            for key, category, decoy in connection.execute(query.order_by(sources.c.pixel_digest))
+        }
+
+
+def _some_sources(bench: Bench, turn: int, count: int) -> dict[int, Direction]:
+    """The same for the same turn, so that settings are compared on like pictures."""
+    ways = list(_all_sources(bench).items())
+    return dict(ways[(turn * PREVIEWED + index) * _STRIDE % len(ways)] for index in range(count))
+
+
+def _names(bench: Bench) -> dict[int, str]:
+    bench.generator.choose_corpus()  # The starter corpus may not have been drawn yet.
+    with bench.engine.connect() as connection:
+        return dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+
+
+def _pair(bench: Bench, source_ids: list[int], candidates: list[Candidate]) -> tuple[Images, Images]:
+    clean = bench.generator.workshop.images(source_ids)
+    return clean, to_images(
+        [Image.open(io.BytesIO(candidate.jpeg)) for candidate in candidates], clean.device
+    )
+
+
+def _leans(bench: Bench, recipe: Recipe, tiles: Images, ways: list[Direction]) -> dict[str, float]:
+    """Where small models that the recipe never saw put the tiles: 1 at the truth and -1 at the decoy."""
+    asked, workshop = {category for way in ways for category in way}, bench.generator.workshop
+    return {
+        model: float(workshop.learner(model, asked, bench.progress).head(ways).lean(tiles).mean())
+        for model in [model for model in MODELS if not recipe.has_seen(model)][:_OPINIONS]
+    }
+
+
+def _stepping(bench: Bench, recipe: Recipe, batches: int, extra_steps: int = 0) -> Callable[[], None]:
+    """Progress by steps. Searches take an unknown number, so it stops short of the end."""
+    expected, steps = batches * (getattr(recipe.attack, "steps", 1) + extra_steps), itertools.count()
+    return lambda: bench.progress(min(0.97, next(steps) / expected))

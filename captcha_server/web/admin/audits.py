@@ -1,0 +1,45 @@
+"""Starting audits and reading them."""
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from werkzeug import Response
+
+from captcha_server.audit.records import latest_audits
+from captcha_server.background.jobs import Kind, find_job
+from captcha_server.background.presence import running_generators
+from captcha_server.balance import MIN_PAIRS
+from captcha_server.corpus.readiness import fingerprint
+from captcha_server.db.schema import jobs
+from captcha_server.pool.recipe_book import list_recipes
+from captcha_server.web.admin.forms import refused_on, row_id, whole_number
+from captcha_server.web.admin.install import install
+
+blueprint = Blueprint("audits", __name__)
+
+
+@blueprint.get("/audit")
+def page() -> str:
+    recipes = list_recipes(install.engine)
+    with install.engine.connect() as connection:
+        audits = latest_audits(connection)
+        return render_template(
+            "admin/audit.html",
+            audits=audits,
+            shown=audits.get(request.args.get("recipe", 0, int)) or next(iter(audits.values()), None),
+            recipes=recipes,
+            job=find_job(connection, jobs.c.kind == Kind.AUDIT),
+            generators=running_generators(connection),
+            fingerprint=fingerprint(connection),
+        )
+
+
+@blueprint.post("/audit")
+@refused_on(page)
+def start() -> Response:
+    install.start(
+        Kind.AUDIT,
+        recipe_id=request.form.get("recipe", type=row_id),
+        sample_size=whole_number("sample", 2 * MIN_PAIRS, 2400),
+        asked_in_words=2 * MIN_PAIRS * ("words" in request.form),
+    )
+    install.changed("Started an audit.", announce=False)
+    return redirect(url_for(".page"), 303)

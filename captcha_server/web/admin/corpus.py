@@ -1,0 +1,164 @@
+"""Browsing and editing the corpus."""
+
+from typing import Any
+
+from flask import Blueprint, abort, redirect, render_template, request, url_for
+from sqlalchemy import Row, Select, select
+from werkzeug import Response
+
+from captcha_server.background.jobs import Kind, find_job
+from captcha_server.background.presence import running_generators
+from captcha_server.corpus import editing
+from captcha_server.corpus.browsing import category_rows, look_alikes_of, near_duplicates, pictures_where
+from captcha_server.corpus.categories import checked_names, in_corpus
+from captcha_server.corpus.readiness import shortage
+from captcha_server.corpus.review import restore_where
+from captcha_server.corpus.translations import translate_category
+from captcha_server.db.schema import Corpus, categories, jobs, source_pictures, sources
+from captcha_server.errors import CaptchaError
+from captcha_server.web.admin.formats import counted
+from captcha_server.web.admin.forms import field, paged, refused_on, row_id
+from captcha_server.web.admin.install import install
+
+blueprint = Blueprint("corpus", __name__)
+_PICTURES_A_PAGE = 96
+
+
+@blueprint.get("/corpus")
+def page() -> str:
+    with install.engine.connect() as connection:
+        listed = {corpus: category_rows(connection, corpus) for corpus in Corpus}
+        return render_template("admin/corpus.html", listed=listed, shortage=shortage(connection))
+
+
+@blueprint.get("/pictures/<id:source_id>.png")
+def picture(source_id: int) -> Response:
+    with install.engine.connect() as connection:
+        png = connection.scalar(select(source_pictures.c.png).where(source_pictures.c.source_id == source_id))
+    return Response(
+        png or abort(404), mimetype="image/png", headers={"Cache-Control": "private, max-age=3600"}
+    )
+
+
+@blueprint.get("/corpus/<id:category_id>")
+def category(category_id: int) -> str:
+    with install.engine.connect() as connection:
+        alike = look_alikes_of(connection, category_id)
+    query = pictures_where(sources.c.category_id == category_id).order_by(sources.c.name, sources.c.id)
+    return _pictures("category", query, category=_category(category_id), alike=alike)
+
+
+@blueprint.get("/corpus/unsorted")
+def unsorted() -> str:
+    with install.engine.connect() as connection:
+        job, generators = find_job(connection, jobs.c.kind == Kind.SUGGEST), running_generators(connection)
+    query = pictures_where(in_corpus(Corpus.UNSORTED)).order_by(
+        "category", sources.c.confidence.desc(), sources.c.id
+    )
+    return _pictures("unsorted", query, job=job, generators=generators)
+
+
+@blueprint.get("/corpus/duplicates")
+def duplicates() -> str:
+    return _pictures("duplicates", near_duplicates())
+
+
+@blueprint.get("/corpus/missed")
+def missed() -> str:
+    query = pictures_where(in_corpus(Corpus.OWN), sources.c.misses > 0)
+    return _pictures("missed", query.order_by(sources.c.misses.desc(), sources.c.id))
+
+
+@blueprint.post("/corpus/<id:category_id>")
+@refused_on(category)
+def change_category(category_id: int) -> Response:
+    row, engine, action = _category(category_id), install.engine, request.form.get("action")
+    if action == "rename":
+        with field("name") as name:
+            editing.rename_category(engine, category_id, name)
+        install.changed(f"Renamed the category {row.name} to {name}.")
+    elif action == "merge":
+        into = _category(request.form.get("into", 0, row_id))
+        with field("into"):
+            editing.merge_category(engine, category_id, into.id)
+        install.changed(f"Merged the category {row.name} into {into.name}.")
+        return redirect(url_for(".category", category_id=into.id), 303)
+    elif action == "translate":
+        with field("translations") as text:
+            translate_category(engine, row.name, _translations(text), replace=True)
+        install.changed(f"Changed the translations of {row.name}.")
+    elif action == "look-alikes":
+        editing.mark_look_alikes(engine, category_id, request.form.getlist("alike", row_id))
+        install.changed(f"Changed the look-alikes of {row.name}.")
+    elif action == "delete-category":
+        removed = editing.remove_where(engine, sources.c.category_id == category_id)
+        install.changed(f"Deleted the category {row.name} and its {counted(removed, 'picture')}.")
+    else:
+        _change_pictures(f" of {row.name}")
+    with engine.connect() as connection:
+        left = connection.scalar(select(sources.c.id).where(sources.c.category_id == category_id).limit(1))
+    return _back(".category", category_id=category_id) if left else redirect(url_for(".page"), 303)
+
+
+@blueprint.post("/corpus/unsorted")
+@refused_on(unsorted)
+def change_unsorted() -> Response:
+    if request.form.get("action") == "suggest":
+        with field("categories") as text:
+            install.start(Kind.SUGGEST, names=checked_names(text))
+        install.changed("Asked SigLIP to suggest categories.", announce=False)
+    else:
+        _change_pictures()
+    return _back(".unsorted")
+
+
+@blueprint.post("/corpus/<any(duplicates, missed):listing>")
+@refused_on(lambda listing: duplicates() if listing == "duplicates" else missed())
+def change_listed(listing: str) -> Response:
+    _change_pictures()
+    return _back(f".{listing}")
+
+
+def _change_pictures(whose: str = "") -> None:
+    engine, action = install.engine, request.form.get("action")
+    if not (ids := request.form.getlist("picture", row_id)[:_PICTURES_A_PAGE]):
+        raise CaptchaError("Select some pictures first.")
+    chosen = sources.c.id.in_(ids)
+    if action == "move":
+        with field("to") as name, editing.editing(engine) as connection:
+            count, text = editing.relabel(connection, chosen, name), f"Relabelled {{}} as {name}."
+    elif action == "confirm":
+        count, text = editing.confirm_suggestions(engine, chosen), "Confirmed the category of {}."
+    elif action == "restore":
+        count, text = restore_where(engine, chosen), "Kept {} in service."
+    elif action == "study":
+        count, text = editing.set_aside_for_studies(engine, chosen), "Set {} aside for studies."
+    elif action == "delete":
+        count, text = editing.remove_where(engine, chosen), "Deleted {}."
+    else:
+        abort(400)
+    install.changed(text.replace("{}", counted(count, "picture") + whose, 1))
+
+
+def _pictures(template: str, query: Select[*tuple[Any, ...]], **values: Any) -> str:
+    with install.engine.connect() as connection:
+        own, listed = category_rows(connection, Corpus.OWN), paged(connection, query, _PICTURES_A_PAGE)
+    return render_template(f"admin/{template}.html", page=listed, own=own, **values)
+
+
+def _category(category_id: int) -> Row[*tuple[Any, ...]]:
+    with install.engine.connect() as connection:
+        return connection.execute(select(categories).where(categories.c.id == category_id)).first() or abort(
+            404
+        )
+
+
+def _translations(text: str) -> dict[str, str]:
+    lines = [line.partition("=") for line in text.splitlines() if line.strip()]
+    if stray := [language for language, equals, _ in lines if not equals]:
+        raise CaptchaError(f"{stray[0]!r} is not LANGUAGE=NAME, as in de=Hund.")
+    return {language: name for language, _, name in lines}
+
+
+def _back(endpoint: str, **values: Any) -> Response:
+    return redirect(url_for(endpoint, page=request.args.get("page", type=int), **values), 303)

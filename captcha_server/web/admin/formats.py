@@ -1,0 +1,35 @@
+"""How figures and times are written."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from captcha_server.audit.report import percent
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+_NONE = "\N{EN DASH}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), _UNITS[-1])
+    return counted(round(seconds / size), unit)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def figure(value: float | None, decimals: int = 0) -> str:
+    return _NONE if value is None else "no limit" if math.isinf(value) else f"{value:,.{decimals}f}"
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    "ago": lambda then: f"{duration(time.time() - then)} ago",
+    "as_options": lambda values: [(value, value) for value in values],
+    "counted": counted,
+    "duration": duration,
+    "figure": figure,
+    "percent": lambda share: _NONE if share is None else percent(share),
+    "utc": lambda then: f"{datetime.fromtimestamp(then, UTC):%Y-%m-%d %H:%M} UTC",
+}

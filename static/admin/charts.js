@@ -1,0 +1,48 @@
+// Draws each canvas that has a `data-chart`, as captcha_server/web/admin/charts.py describes it.
+import * as library from "../vendor/chart.js";
+
+const { Chart, ...parts } = library;
+Chart.register(Object.values(parts));
+
+const COLOURS = ["#4f7df3", "#e8743b", "#94a3b8", "#19a979", "#b05cd6", "#d6a400", "#e0528d", "#13a4b4"];
+const POINTS = ["circle", "rect", "triangle", "rectRot"];
+
+function draw(canvas) {
+  const { kind, x, y, labels, series } = JSON.parse(canvas.dataset.chart);
+  const { color, borderColor, fontFamily } = getComputedStyle(canvas);
+  Object.assign(Chart.defaults, { color, borderColor, animation: false, maintainAspectRatio: false });
+  Chart.defaults.font.family = fontFamily;
+  const scatter = kind === "scatter";
+  const axis = (text, more) => ({ title: { display: true, text }, stacked: kind === "bar", ...more });
+  const datasets = series.map(({ label, values }, index) => ({
+    label,
+    data: values,
+    backgroundColor: COLOURS[index % COLOURS.length],
+    borderColor: COLOURS[index % COLOURS.length],
+    borderWidth: kind === "bar" ? 0 : 2,
+    pointStyle: POINTS[index % POINTS.length],
+    pointRadius: scatter ? 6 : labels.length > 40 ? 1 : 3,
+  }));
+  new Chart(canvas, {
+    type: kind,
+    data: { labels, datasets },
+    options: {
+      interaction: { mode: scatter ? "nearest" : "index", intersect: false },
+      scales: {
+        x: axis(x, { grid: { display: scatter }, grace: "10%", ticks: { maxTicksLimit: 8, maxRotation: 0 } }),
+        y: axis(y, { beginAtZero: true, grace: "5%", ticks: { maxTicksLimit: 6 } }),
+      },
+      plugins: { legend: { display: scatter || series.length > 1, position: "bottom", labels: { usePointStyle: true } } },
+    },
+  });
+}
+
+export function drawCharts() {
+  for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
+  for (const canvas of document.querySelectorAll("[data-chart]")) if (!Chart.getChart(canvas)) draw(canvas);
+}
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const chart of Object.values(Chart.instances)) chart.destroy();
+  drawCharts();
+});

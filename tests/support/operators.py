@@ -1,0 +1,41 @@
+"""A signed-in operator, over HTTP."""
+
+import re
+
+from argon2 import PasswordHasher
+
+from captcha_server.operators.accounts import add_user
+
+PASSWORD = "correct horse battery"
+
+
+def add_operator(engine, name="ada"):
+    add_user(engine, name, PasswordHasher(time_cost=1, memory_cost=64).hash(PASSWORD))
+
+
+class Operator:
+    def __init__(self, app, address="192.0.2.1"):
+        self.client = app.test_client()
+        self.client.environ_base["REMOTE_ADDR"] = address
+
+    def get(self, path, status=200):
+        reply = self.client.get(f"/admin/{path}")
+        assert reply.status_code == status, reply.text
+        return reply.text
+
+    def token(self):
+        return re.search(r'name="csrf_token" value="(.*?)"', self.get("sign-in"))[1]
+
+    def post(self, path, status=303, **fields):
+        reply = self.client.post(f"/admin/{path}", data={"csrf_token": self.token()} | fields)
+        assert reply.status_code == status, reply.text
+        return reply
+
+    def sign_in(self, name="ada", password=PASSWORD, status=303):
+        self.post("sign-in", status, name=name, password=password)
+        return self
+
+
+def refusal(reply, name):
+    """The message beside a field."""
+    return re.search(rf'id="about-{name}" class="error">(.*?)<', reply.text)[1]
