@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from captcha_server.adversarial.filters import blur, chroma, luma, recognition_band
-from captcha_server.adversarial.tensors import Images, dot, rms
+from captcha_server.adversarial.tensors import Images, dot, l2, rms
 
 
 def contrast(images: Tensor) -> Tensor:
@@ -55,6 +55,18 @@ def perceptual_distance(clean: Images, tiles: Images, sensitivity: Tensor | None
     return dot(
         (tiles - clean).abs(), sensitivity_map(clean) if sensitivity is None else sensitivity
     ).flatten()
+
+
+def distances(clean: Images, tiles: Images) -> list[dict[str, float]]:
+    """Every measure, for each picture."""
+    columns = {
+        "l2": l2(tiles - clean),
+        "ssim": similarity(clean, tiles),
+        "clarity": clarity(clean, tiles),
+        "colour_noise": colour_noise(clean, tiles),
+        "distance": perceptual_distance(clean, tiles),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in torch.stack(list(columns.values()), 1).tolist()]
 
 
 def paper_areas(images: Images) -> float:

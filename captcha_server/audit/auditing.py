@@ -14,7 +14,15 @@ from captcha_server.audit import blind_solvers, model_solvers
 from captcha_server.audit.memory import memory_row
 from captcha_server.audit.playing import Play, Table, best
 from captcha_server.audit.records import store_report
-from captcha_server.audit.report import ADAPTIVE, OFF_THE_SHELF, TRAINED, VISION_LANGUAGE, Report, Result
+from captcha_server.audit.report import (
+    ADAPTIVE,
+    OFF_THE_SHELF,
+    TRAINED,
+    VISION_LANGUAGE,
+    Rate,
+    Report,
+    Result,
+)
 from captcha_server.audit.samples import Sample, draw_sample
 from captcha_server.audit.sights import look
 from captcha_server.audit.views import FILTERS, Sight, coarse_sights
@@ -23,6 +31,7 @@ from captcha_server.db.schema import Corpus
 from captcha_server.db.service import in_service, servable
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes
+from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
 _CORPUS_SIZES = (600, 6000, 60_000)
@@ -56,8 +65,49 @@ def audit(
             draw_sample(connection, served, asked_in_words) for served in pools.values() if asked_in_words
         ]
 
-    total = len(settings.solver_models) * (len(FILTERS) + 1) * sum(len(sample.clean) for sample in samples)
-    total += 2 * _PICTURES_A_QUESTION_IN_WORDS * sum(len(sample.clean) for sample in smaller)
+    slow = 2 * _PICTURES_A_QUESTION_IN_WORDS * sum(len(sample.clean) for sample in smaller)
+    tick, device = _ticking(samples, settings, progress, slow), choose_device(settings.device)
+    sights = _sights(samples, settings, tick)
+    in_words = list(_ask_in_words(smaller, device, settings, lambda: tick(_PICTURES_A_QUESTION_IN_WORDS)))
+    reports = []
+    for index, (saved, served) in enumerate(pools.items()):
+        words = [replace(in_words[index], seen=saved.recipe.has_seen("siglip"))] if in_words else []
+        reports.append(_report(saved, corpus, len(served), samples[index], sights[index], words))
+        store_report(engine, saved.id, reports[-1], corpus_then)
+    return reports
+
+
+def adaptive_rates(
+    samples: Sequence[Sample],
+    recipes: Sequence[Recipe | None],
+    settings: Settings,
+    progress: Callable[[float], object],
+) -> list[Rate]:
+    """For tiles from outside the pool. None stands for no recipe at all."""
+    rates, sights = [], _sights(samples, settings, _ticking(samples, settings, progress))
+    for sample, recipe, by_model in zip(samples, recipes, sights, strict=True):
+        table = Table.dealt(sample.sources, sample.names)
+        unseen = [sight for model, sight in by_model.items() if not (recipe and recipe.has_seen(model))]
+        play = _best_plays(table, unseen, coarse_sights(sample.clean, sample.tiles))[ADAPTIVE]
+        rates.append(table.result(ADAPTIVE, play).rate)
+    return rates
+
+
+def _sights(
+    samples: Sequence[Sample], settings: Settings, tick: Callable[[int], None]
+) -> list[dict[str, Sight]]:
+    device, models = choose_device(settings.device), settings.solver_models
+    by_model = [look(model, samples, device, settings.models_dir, tick=tick) for model in models]
+    return [dict(zip(models, sights, strict=True)) for sights in zip(*by_model, strict=True)]
+
+
+def _ticking(
+    samples: Sequence[Sample], settings: Settings, progress: Callable[[float], object], more: int = 0
+) -> Callable[[int], None]:
+    """Turns counts of pictures done into a share of them all."""
+    total = more + len(settings.solver_models) * (len(FILTERS) + 1) * sum(
+        len(sample.clean) for sample in samples
+    )
     done = 0
 
     def tick(pictures: int) -> None:
@@ -65,19 +115,7 @@ def audit(
         done += pictures
         progress(done / total)
 
-    device = choose_device(settings.device)
-    sights = {
-        model: look(model, samples, device, settings.models_dir, tick=tick)
-        for model in settings.solver_models
-    }
-    in_words = list(_ask_in_words(smaller, device, settings, lambda: tick(_PICTURES_A_QUESTION_IN_WORDS)))
-    reports = []
-    for index, (saved, served) in enumerate(pools.items()):
-        seen = {model: sight[index] for model, sight in sights.items()}
-        words = [replace(in_words[index], seen=saved.recipe.has_seen("siglip"))] if in_words else []
-        reports.append(_report(saved, corpus, len(served), samples[index], seen, words))
-        store_report(engine, saved.id, reports[-1], corpus_then)
-    return reports
+    return tick
 
 
 def _ask_in_words(

@@ -4,9 +4,10 @@ import io
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Self
 
 from PIL import Image
 from sqlalchemy import Connection, select
@@ -27,36 +28,40 @@ class Sample:
     jpegs: list[bytes]
     clean: list[Image.Image]
 
+    @classmethod
+    def of(
+        cls,
+        chosen: Sequence[ServedSource],
+        names: Mapping[int, str],
+        jpegs: list[bytes],
+        clean: list[Image.Image],
+    ) -> Self:
+        asked = sorted(
+            {source.category for source in chosen}, key=lambda category: names[category].casefold()
+        )
+        number = {category: index for index, category in enumerate(asked)}
+        sources = [ServedSource(i, number[s.category], number[s.decoy], [i]) for i, s in enumerate(chosen)]
+        return cls(sources, [names[category] for category in asked], jpegs, clean)
+
     @property
     def tiles(self) -> list[Image.Image]:
         return [Image.open(io.BytesIO(jpeg)) for jpeg in self.jpegs]
 
 
 def draw_sample(connection: Connection, served: Sequence[ServedSource], size: int) -> Sample:
-    chosen = _balanced(served, size)
+    chosen = balanced(served, size)
     newest = {source.id: max(source.tile_ids) for source in chosen}
     jpegs: dict[int, bytes] = dict(
         connection.execute(select(tile_pictures).where(tile_pictures.c.tile_id.in_(newest.values()))).all()
     )
     clean = load_pictures(connection, newest)
     # The generator may have retired some since `served` was read.
-    chosen = _balanced([s for s in chosen if s.id in clean and newest[s.id] in jpegs], size)
-    asked = categories.c.id.in_({source.category for source in chosen})
-    names = dict(
-        connection.execute(
-            select(categories.c.id, categories.c.name).where(asked).order_by(categories.c.key)
-        ).all()
-    )
-    number = {category: index for index, category in enumerate(names)}
-    return Sample(
-        [ServedSource(index, number[s.category], number[s.decoy], [index]) for index, s in enumerate(chosen)],
-        list(names.values()),
-        [jpegs[newest[source.id]] for source in chosen],
-        [clean[source.id] for source in chosen],
-    )
+    chosen = balanced([s for s in chosen if s.id in clean and newest[s.id] in jpegs], size)
+    names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+    return Sample.of(chosen, names, [jpegs[newest[s.id]] for s in chosen], [clean[s.id] for s in chosen])
 
 
-def _balanced(served: Sequence[ServedSource], size: int) -> list[ServedSource]:
+def balanced(served: Sequence[ServedSource], size: int) -> list[ServedSource]:
     """As many questions as `size` sources can open, evenly deep. The same pool gives the same choice."""
     spare: dict[Direction, list[ServedSource]] = defaultdict(list)
     for source in random.Random(0).sample(sorted(served), len(served)):

@@ -20,6 +20,8 @@ class Kind(StrEnum):
     PLAY = "play"
     SUGGEST = "suggest"
     AUDIT = "audit"
+    STIMULI = "stimuli"
+    SOLVERS = "solvers"
 
 
 URGENT = (Kind.PREVIEW, Kind.SWEEP, Kind.PLAY)

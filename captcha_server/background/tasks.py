@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Engine
@@ -24,14 +25,19 @@ def perform(bench: Bench, kind: str, order: dict[str, Any]) -> Any:
     from captcha_server.audit.auditing import audit
     from captcha_server.lab import previews
     from captcha_server.lab.suggestions import suggest_categories
+    from captcha_server.studies import stimuli
 
-    if in_the_lab := {
-        Kind.PREVIEW: previews.preview,
-        Kind.SWEEP: previews.sweep,
-        Kind.PLAY: previews.play,
-    }.get(Kind(kind)):
-        return in_the_lab(bench, **order)
-    bench.generator.workshop.release()  # Larger models take the memory of the recipe's.
-    if kind == Kind.SUGGEST:
-        return suggest_categories(bench.engine, bench.settings, progress=bench.progress, **order)
-    return len(audit(bench.engine, bench.settings, progress=bench.progress, **order))
+    tasks: dict[str, Callable[..., Any]] = {
+        Kind.PREVIEW: partial(previews.preview, bench),
+        Kind.SWEEP: partial(previews.sweep, bench),
+        Kind.PLAY: partial(previews.play, bench),
+        Kind.STIMULI: partial(stimuli.prepare, bench),
+        Kind.SOLVERS: partial(stimuli.measure_solvers, bench),
+        Kind.SUGGEST: partial(suggest_categories, bench.engine, bench.settings, progress=bench.progress),
+        Kind.AUDIT: lambda **order: len(
+            audit(bench.engine, bench.settings, progress=bench.progress, **order)
+        ),
+    }
+    if kind in (Kind.SOLVERS, Kind.SUGGEST, Kind.AUDIT):
+        bench.generator.workshop.release()  # Larger models take the memory of the recipe's.
+    return tasks[kind](**order)

@@ -13,6 +13,7 @@ from captcha_server.cli.recipe import recipe
 from captcha_server.cli.reproduce import reproduce
 from captcha_server.cli.serve import generator_service, serve, web_service
 from captcha_server.cli.site import site
+from captcha_server.cli.study import study
 from captcha_server.cli.user import user
 
 
@@ -24,6 +25,7 @@ from captcha_server.cli.user import user
         generate,
         site,
         user,
+        study,
         export,
         audit,
         recipe,

@@ -2,8 +2,8 @@
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, exists, func, select
 
-from captcha_server.balance import MIN_PAIRS, askable
-from captcha_server.corpus.categories import count_sources
+from captcha_server.balance import MIN_PAIRS, Direction, askable
+from captcha_server.corpus.categories import count_sources, in_corpus
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources
 
 _NAMED_AT_MOST = 8
@@ -15,6 +15,15 @@ def has_fair_decoy() -> ColumnElement[bool]:
         look_alikes.c.other_id == sources.c.decoy_id
     )
     return sources.c.decoy_id.is_not(None) & ~exists().where(alike)
+
+
+def directions_of(connection: Connection, corpus: Corpus) -> dict[int, Direction]:
+    """Each source that has a decoy, in an order that depends only on the pictures."""
+    query = select(*sources.c["id", "category_id", "decoy_id"]).where(in_corpus(corpus), has_fair_decoy())
+    return {
+        key: (category, decoy)
+        for key, category, decoy in connection.execute(query.order_by(sources.c.pixel_digest))
+    }
 
 
 def usable_sources(connection: Connection, corpus: Corpus) -> int:

@@ -20,7 +20,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
@@ -33,6 +33,7 @@ class Corpus(StrEnum):
     """Pictures with no confirmed label. Their categories are a model's suggestions."""
 
 
+DISTANCES = ("l2", "ssim", "clarity", "colour_noise", "distance")
 SOLVE_SECONDS = (2, 3, 4, 6, 8, 12, 16, 24, 40, 3600)
 TRAFFIC_COUNTS = (
     *("grids", "answers", "passes", "failures", "first_tries", "first_passes", "proofs"),
@@ -263,4 +264,66 @@ changes = Table(
     _column("made_at", Double),
     _column("author", Text),
     _column("text", Text),
+)
+
+studies = Table(
+    "studies",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("slug", Text, unique=True),
+    _column("stage", Text),
+    _column("created_at", Double),
+    _column("design", JSON),
+    Column("plan", JSON),
+    Column("solver_rates", JSON),
+    sqlite_autoincrement=True,
+)
+
+# A study's own copies. Nothing that happens to the corpus or the pool touches them.
+stimuli = Table(
+    "stimuli",
+    metadata,
+    _column("study_id", _owner("studies"), primary_key=True),
+    _column("source", Integer, primary_key=True),
+    _column("condition", Integer, primary_key=True),
+    *(_column(name, Text) for name in ("name", "category", "decoy")),
+    *(_column(name, Double) for name in DISTANCES),
+    _column("picture", LargeBinary),
+)
+
+participants = Table(
+    "participants",
+    metadata,
+    _column("id", Integer, primary_key=True),
+    _column("study_id", _owner("studies"), index=True),
+    _column("key_digest", Text, unique=True),
+    _column("pseudonym", Text),
+    _column("standing", Text),
+    _column("place", Integer),
+    _column("seen_at", Double),
+    Column("answers", JSON),
+)
+
+# A row is made when its trial is sent, and filled in once.
+responses = Table(
+    "responses",
+    metadata,
+    _column("participant_id", _owner("participants"), primary_key=True),
+    _column("position", Integer, primary_key=True),
+    _column("kind", Text),
+    _column("item", Integer),
+    _column("condition", Integer),
+    _column("served_at", Double),
+    *(Column(name, Double) for name in ("answered_at", "time_ms", "exposure_ms", "pixel_ratio")),
+    *(Column(name, Boolean) for name in ("correct", "hidden", "repeated")),
+    *(Column(name, Integer) for name in ("rating", "viewport_width", "viewport_height")),
+    *(Column(name, JSON) for name in ("selected", "clicks")),
+    Column("input", Text),
+)
+
+payments = Table(
+    "payments",
+    metadata,
+    _column("key_digest", ForeignKey("participants.key_digest", ondelete="CASCADE"), primary_key=True),
+    *(_column(name, Text) for name in ("platform_id", "platform_study", "platform_session")),
 )

@@ -12,15 +12,14 @@ from msgspec.structs import replace
 from PIL import Image
 from sqlalchemy import select
 
-from captcha_server.adversarial.distances import perceptual_distance, similarity
+from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, l2, to_images
 from captcha_server.audit.gate import MODELS
 from captcha_server.background.tasks import Bench
 from captcha_server.balance import Direction, askable
 from captcha_server.challenges.grids import Deck
-from captcha_server.corpus.categories import in_corpus
-from captcha_server.corpus.readiness import has_fair_decoy
-from captcha_server.db.schema import categories, source_pictures, sources, tile_pictures
+from captcha_server.corpus.readiness import directions_of
+from captcha_server.db.schema import categories, source_pictures, tile_pictures
 from captcha_server.db.service import ServedSource, in_service
 from captcha_server.pool.admission import Candidate
 from captcha_server.pool.recipe_book import list_recipes
@@ -44,16 +43,12 @@ def preview(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
                 png = connection.scalar(
                     select(source_pictures.c.png).where(source_pictures.c.source_id == source_id)
                 )
-            row = {
+            row: dict[str, Any] = {
                 "category": names[way[0]],
                 "decoy": names[way[1]],
                 "clean": data_url(png or b"", "png"),
                 "tile": data_url(candidate.jpeg),
-                "l2": float(l2(tile - clean)),
-                "ssim": float(similarity(clean, tile)),
-                "clarity": candidate.clarity,
-                "colour_noise": candidate.colour_noise,
-                "distance": float(perceptual_distance(clean, tile)),
+                **distances(clean, tile)[0],
                 "fault": candidate.fault(chosen),
             }
             rows.append(row)
@@ -129,13 +124,9 @@ def data_url(data: bytes, kind: str = "jpeg") -> str:
 
 
 def _all_sources(bench: Bench) -> dict[int, Direction]:
-    usable = in_corpus(bench.generator.choose_corpus()) & has_fair_decoy()
-    query = select(sources.c.id, sources.c.category_id, sources.c.decoy_id).where(usable)
+    corpus = bench.generator.choose_corpus()
     with bench.engine.connect() as connection:
-        return {
-            key: (category, decoy)
-            for key, category, decoy in connection.execute(query.order_by(sources.c.pixel_digest))
-        }
+        return directions_of(connection, corpus)
 
 
 def _some_sources(bench: Bench, turn: int, count: int) -> dict[int, Direction]:

@@ -38,11 +38,11 @@ def examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) ->
     return [Candidate(*fields) for fields in zip(encoded, *(m.tolist() for m in measures), strict=True)]
 
 
-def encode(picture: Image.Image, recipe: Recipe) -> bytes:
+def encode(picture: Image.Image, recipe: Recipe, most_bytes: int | None = MAX_TILE_BYTES) -> bytes:
     """JPEG at the recipe's quality, or at the best below it that fits."""
     for quality in range(recipe.quality, 0, -3):
         jpeg = io.BytesIO()
         picture.save(jpeg, "JPEG", quality=quality, subsampling=recipe.subsampling, optimize=True)
-        if jpeg.tell() <= MAX_TILE_BYTES:
+        if most_bytes is None or jpeg.tell() <= most_bytes:
             break
     return jpeg.getvalue()

@@ -11,13 +11,18 @@ from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.recipes.schema import Perturbation, Recipe
 
 Variable = TypeVar("Variable", Recipe, Perturbation)
+Kind = TypeVar("Kind")
 
 
 def settings_of(recipe: Recipe | Perturbation) -> dict[str, dict[str, Any]]:
     """The JSON schema of each of its settings, its attack's among them."""
-    schemas = _schemas()
-    flat = schemas[type(recipe).__name__]["properties"] | schemas[type(recipe.attack).__name__]["properties"]
+    flat = schemas_of(type(recipe)) | schemas_of(type(recipe.attack))
     return {name: schema for name, schema in flat.items() if name not in ("attack", "name")}
+
+
+@cache
+def schemas_of(kind: type) -> dict[str, dict[str, Any]]:
+    return dict(msgspec.json.schema_components([kind])[1][kind.__name__]["properties"])
 
 
 def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
@@ -28,16 +33,20 @@ def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
         if name not in holder:
             raise CaptchaError(f"The {holder['name']} attack has no setting {name}.")
         holder[name] = value
+    return converted(fields, type(recipe), settings_of(recipe))
+
+
+def converted(fields: object, kind: type[Kind], schemas: Mapping[str, Any] | None = None) -> Kind:
+    """A failure names the setting, and says what it may be."""
     try:
-        return msgspec.convert(fields, type(recipe), strict=False)
+        return msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
-        if found := re.fullmatch(r"(.*) - at `\$\.(?:attack\.)?(\w+).*", str(error), re.S):
-            cause, name = found.groups()
-            schema = settings_of(recipe).get(name, {})
-            raise SettingError(
-                name, f"The setting {name} is not valid. {_expected(schema) or cause}."
-            ) from error
-        raise CaptchaError(f"{error}.") from error
+        if not (found := re.fullmatch(r"(.*) - at `\$\.(?:attack\.)?(\w+)(.*)", str(error), re.S)):
+            raise CaptchaError(f"{error}.") from error
+        cause, name, deeper = found.groups()
+        schema = (schemas or schemas_of(kind)).get(name, {})
+        expected = str(error) if "." in deeper else _expected(schema) or cause
+        raise SettingError(name, f"The setting {name} is not valid. {expected}.") from error
 
 
 def flattened(recipe: Recipe) -> dict[str, Any]:
@@ -60,9 +69,8 @@ def _expected(schema: Mapping[str, Any]) -> str | None:
     if "pattern" in schema.get("items", schema):
         count = f", and there are 1 to {schema['maxItems']}" if "maxItems" in schema else ""
         return f"A model is NAME or NAME@PIXELS, with 30 to 999 pixels{count}"
+    if "maxItems" in schema:
+        return f"It has {schema.get('minItems', 0)} to {schema['maxItems']} entries"
+    if "maxLength" in schema:
+        return f"It has {schema['minLength']} to {schema['maxLength']:,} characters"
     return None
-
-
-@cache
-def _schemas() -> dict[str, Any]:
-    return msgspec.json.schema_components([Recipe, Perturbation])[1]

@@ -8,7 +8,7 @@ from captcha_server.challenges.sites import ensure_demo_site
 from captcha_server.db import open_database
 from captcha_server.resources import STATIC, TEMPLATES
 from captcha_server.settings import Settings, read_settings
-from captcha_server.web import demo, health, siteverify, widget
+from captcha_server.web import demo, health, siteverify, study, widget
 from captcha_server.web.admin import create_dashboard
 
 MAX_BODY_BYTES = 16 * 1024
@@ -30,6 +30,7 @@ def create_app(settings: Settings | None = None) -> Flask:
     app.register_blueprint(widget.create_blueprint(gate, settings))
     app.register_blueprint(siteverify.create_blueprint(gate.tokens, settings.test_keys))
     app.register_blueprint(health.create_blueprint(gate, engine))
+    app.register_blueprint(study.create_blueprint(engine))
     app.register_blueprint(demo.create_blueprint(gate, ensure_demo_site(engine)))
 
     @app.after_request

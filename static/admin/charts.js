@@ -7,8 +7,17 @@ Chart.register(Object.values(parts));
 const COLOURS = ["#4f7df3", "#e8743b", "#94a3b8", "#19a979", "#b05cd6", "#d6a400", "#e0528d", "#13a4b4"];
 const POINTS = ["circle", "rect", "triangle", "rectRot"];
 
+// A point's third value stands beside it.
+function writeNotes(chart, series, note) {
+  Object.assign(chart.ctx, { fillStyle: Chart.defaults.color, textAlign: "center" });
+  series.forEach(({ values }, index) => {
+    const { x, y } = chart.getDatasetMeta(index).data[0];
+    if (chart.isDatasetVisible(index)) chart.ctx.fillText(values[0][2] + note, x, y + 18);
+  });
+}
+
 function draw(canvas) {
-  const { kind, x, y, labels, series } = JSON.parse(canvas.dataset.chart);
+  const { kind, x, y, labels, series, note } = JSON.parse(canvas.dataset.chart);
   const { color, borderColor, fontFamily } = getComputedStyle(canvas);
   Object.assign(Chart.defaults, { color, borderColor, animation: false, maintainAspectRatio: false });
   Chart.defaults.font.family = fontFamily;
@@ -26,6 +35,7 @@ function draw(canvas) {
   new Chart(canvas, {
     type: kind,
     data: { labels, datasets },
+    plugins: note ? [{ afterDatasetsDraw: (chart) => writeNotes(chart, series, note) }] : [],
     options: {
       interaction: { mode: scatter ? "nearest" : "index", intersect: false },
       scales: {

@@ -95,7 +95,7 @@ def test_every_attack_has_a_form_that_saves_its_preset(attack, engine, operator)
         ("alpha", "1.5", "from 0 to 1"),
         ("alpha", "nan", "from 0 to 1"),
         ("steps", "2.5", "whole number from 1 to 2,000"),
-        ("epsilon", "", "needs a value"),
+        ("epsilon", "", "above 0, up to 64"),
         ("surrogates", "a@5", "NAME@PIXELS"),
         ("judge", PRESETS["decoy"].surrogates[0], "not be one of the surrogates"),
         ("name", "two words", "1 to 40 letters"),

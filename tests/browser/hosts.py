@@ -128,3 +128,16 @@ class Host(Person):
 
     def verdict(self, token, path="/siteverify"):
         return self.app.test_client().post(path, data={"secret": self.secret, "response": token}).json
+
+
+_RUN_AXE = """async () => {
+    const rules = { "target-size": { enabled: true } };
+    const { violations, passes } = await axe.run({ iframes: false, rules });
+    return passes.length ? violations.map(({ id, nodes }) => [id, nodes[0].html]) : "nothing was checked";
+}"""
+
+
+def axe_findings(frame):
+    if not frame.evaluate("'axe' in window"):
+        frame.evaluate(node_file("axe-core/axe.min.js").read_text())
+    return frame.evaluate(_RUN_AXE)

@@ -6,28 +6,18 @@ from playwright.sync_api import expect
 
 from captcha_server.challenges.sites import change_site
 from captcha_server.resources import STATIC
-from tests.browser.hosts import HOSTILE, node_file
-
-RUN_AXE = """async () => {
-    const rules = { "target-size": { enabled: true } };
-    const { violations, passes } = await axe.run({ iframes: false, rules });
-    return passes.length ? violations.map(({ id, nodes }) => [id, nodes[0].html]) : "nothing was checked";
-}"""
+from tests.browser.hosts import HOSTILE, axe_findings
 
 
 @pytest.mark.settings(proof_hashes=8, proof_seconds=600)
 @pytest.mark.parametrize("options", ['data-theme="light"', 'data-theme="dark" data-hl="ar"'])
 def test_axe_finds_nothing_in_any_state(host, page, engine, options):
-    axe = node_file("axe-core/axe.min.js").read_text()
-
     def check(state=None):
         if state:
             host.sees(state)
         inner = [page.locator("iframe").element_handle().content_frame()] if state else []
         for frame in inner if state not in (None, "loading") else [page.main_frame, *inner]:
-            if not frame.evaluate("'axe' in window"):
-                frame.evaluate(axe)
-            assert frame.evaluate(RUN_AXE) == [], state
+            assert axe_findings(frame) == [], state
 
     def press(control, route=None, reply=None):
         page.unroute_all()

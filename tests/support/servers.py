@@ -23,6 +23,7 @@ class Server:
     def __init__(self, process):
         self.process = process
         self.url = process.stdout.readline().split()[1].removesuffix("/demo")
+        self.dashboard = process.stdout.readline().split()[1]
         assert requests.get(f"{self.url}/healthz", timeout=60).ok
 
     def is_ready(self):

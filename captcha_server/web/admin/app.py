@@ -14,7 +14,7 @@ from captcha_server.db.secrets import install_secret
 from captcha_server.resources import TEMPLATES
 from captcha_server.settings import Settings
 from captcha_server.web.addresses import from_here
-from captcha_server.web.admin import access, audits, corpus, lab, overview, recipes, sites, uploads
+from captcha_server.web.admin import access, audits, corpus, lab, overview, recipes, sites, studies, uploads
 from captcha_server.web.admin.formats import FILTERS
 from captcha_server.web.admin.install import Install
 
@@ -59,7 +59,7 @@ def create_dashboard(engine: Engine, settings: Settings) -> Flask:
     app.before_request(access.require_sign_in)
     app.before_request(uploads.allow_large_body)
     CSRFProtect(app)
-    for module in (access, overview, lab, recipes, corpus, uploads, sites, audits):
+    for module in (access, overview, lab, recipes, corpus, uploads, sites, audits, studies):
         app.register_blueprint(module.blueprint)
 
     @app.before_request

@@ -1,6 +1,6 @@
 """Refusing a value beside its field, with the rest of the form kept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple
@@ -40,6 +40,16 @@ def field(name: str) -> Iterator[str]:
         raise
     except CaptchaError as error:
         raise SettingError(name, str(error)) from error
+
+
+def posted_settings(schemas: Mapping[str, Mapping[str, Any]]) -> dict[str, object]:
+    """The values of the fields that `setting` in parts.html makes, for their schema to check."""
+    values: dict[str, object] = {}
+    for name, schema in schemas.items():
+        text = request.form.get(name, "").replace("\r\n", "\n").strip()
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        values[name] = {"boolean": bool(text), "array": lines}.get(schema.get("type", ""), text)
+    return values
 
 
 def whole_number(name: str, low: int, high: int) -> int:

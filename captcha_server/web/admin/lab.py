@@ -10,12 +10,11 @@ from captcha_server.audit.records import latest_audits
 from captcha_server.background.jobs import URGENT, Kind, cancel, find_job
 from captcha_server.background.presence import running_generators
 from captcha_server.db.schema import jobs
-from captcha_server.errors import SettingError
 from captcha_server.pool.recipe_book import active_recipe, list_recipes, save_recipe
 from captcha_server.recipes import PRESETS, Recipe, settings_of, vary
 from captcha_server.recipes.variation import flattened
 from captcha_server.web.admin.charts import Series, chart
-from captcha_server.web.admin.forms import field, refused_on, row_id
+from captcha_server.web.admin.forms import field, posted_settings, refused_on, row_id
 from captcha_server.web.admin.install import install
 
 blueprint = Blueprint("lab", __name__)
@@ -61,7 +60,8 @@ def page() -> str:
 @blueprint.post("/lab")
 @refused_on(page)
 def run() -> Response:
-    recipe, action = _posted_recipe(), request.form.get("action", Kind.PREVIEW)
+    preset, action = _starting_point(None), request.form.get("action", Kind.PREVIEW)
+    recipe = vary(preset, posted_settings(settings_of(preset)))
     if action == "save":
         with field("name") as name:
             saved = save_recipe(install.engine, name.strip(), recipe)
@@ -81,6 +81,8 @@ def cancel_job(job_id: int) -> Response:
     with install.engine.connect() as connection:
         job = find_job(connection, jobs.c.id == job_id) or abort(404)
     pages = {Kind.AUDIT: url_for("audits.page"), Kind.SUGGEST: url_for("corpus.unsorted")}
+    if "study_id" in job.order:
+        return redirect(url_for("studies.one", study_id=job.order["study_id"]), 303)
     return redirect(pages.get(Kind(job.kind), url_for(".page", job=job_id)), 303)
 
 
@@ -99,23 +101,6 @@ def _attack_of(recipe: Recipe) -> str:
     """The preset that it is nearest to, of those with its attack."""
     alike = [name for name, preset in PRESETS.items() if type(preset.attack) is type(recipe.attack)]
     return max(alike, key=lambda name: PRESETS[name].space == recipe.space)
-
-
-def _posted_recipe() -> Recipe:
-    preset, changes = _starting_point(None), dict[str, object]()
-    for name, schema in settings_of(preset).items():
-        text = request.form.get(name, "").strip()
-        if schema.get("type") == "boolean":
-            changes[name] = bool(text)
-        elif not text:
-            raise SettingError(name, "This needs a value.")
-        else:
-            changes[name] = (
-                [line.strip() for line in text.splitlines() if line.strip()]
-                if schema.get("type") == "array"
-                else text
-            )
-    return vary(preset, changes)
 
 
 def _curves(rows: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:

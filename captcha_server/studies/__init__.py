@@ -1,0 +1,1 @@
+"""Timing people on recipes: designs, stimuli, sittings, analysis and export."""

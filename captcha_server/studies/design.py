@@ -1,0 +1,115 @@
+"""Everything that a researcher decides beforehand. As JSON, it recreates the study."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from captcha_server.balance import GRID_SIZE
+from captcha_server.errors import SettingError
+from captcha_server.recipes import Recipe
+
+CONTROL = "clean"
+RATING_POINTS = 7
+
+
+def _text(description: str, longest: int, shortest: int = 0) -> Meta:
+    return Meta(min_length=shortest, max_length=longest, description=description)
+
+
+class Condition(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(pattern=r"^\w[\w.-]{0,39}(:\d{1,9})?\Z")]
+    recipe: Recipe
+
+
+class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    title: Annotated[str, _text("Participants see it", 120, 1)]
+    conditions: Annotated[
+        tuple[Condition, ...],
+        Meta(min_length=1, max_length=11, description="A clean control is always added"),
+    ]
+    matched_on: Annotated[
+        Literal["strength", "fooling"],
+        Meta(
+            description="Each recipe at its own strength, or with the least noise that fools its surrogates"
+        ),
+    ] = "strength"
+    corpus: Annotated[
+        Literal["starter", "study"],
+        Meta(description="The starter corpus, or the pictures set aside for studies"),
+    ] = "starter"
+    task: Annotated[
+        Literal["naming", "grid"],
+        Meta(description="Name one picture from four choices, or solve the real grid"),
+    ] = "naming"
+    assignment: Annotated[
+        Literal["within", "between"], Meta(description="Each participant sees every condition, or only one")
+    ] = "within"
+    trials: Annotated[int, Meta(ge=1, le=200, description="Trials in each condition")] = 8
+    practice: Annotated[int, Meta(ge=0, le=20, description="Clean trials with feedback, at the start")] = 2
+    checks: Annotated[
+        int, Meta(ge=0, le=20, description="Clean trials spread among the rest, to check attention")
+    ] = 2
+    break_every: Annotated[int, Meta(ge=0, le=1000, description="Trials between breaks; 0 is none")] = 30
+    exposure_ms: Annotated[int, Meta(ge=0, le=60_000, description="When the pictures vanish; 0 is never")] = 0
+    tile_pixels: Annotated[int, Meta(ge=48, le=512, description="A tile's displayed side, in CSS pixels")] = (
+        128
+    )
+    rating: Annotated[
+        str, _text("A question after each trial, answered from 1 to 7; blank for none", 300)
+    ] = ""
+    questions: Annotated[
+        tuple[Annotated[str, Meta(max_length=300)], ...],
+        Meta(max_length=6, description="Optional questions at the end, a line each"),
+    ] = ()
+    seed: Annotated[
+        int, Meta(ge=0, le=10**9, description="Fixes the pictures, their lists and every order")
+    ] = 0
+
+    places: Annotated[int, Meta(ge=1, le=5000, description="Most participants")] = 24
+    idle_minutes: Annotated[
+        int, Meta(ge=1, le=10_080, description="Silence after which a place goes to another")
+    ] = 30
+    failed_checks: Annotated[
+        int, Meta(ge=0, le=20, description="A participant who fails more is screened out")
+    ] = 1
+    fastest_ms: Annotated[int, Meta(ge=0, le=10_000, description="Quicker trials are excluded")] = 200
+    slowest_ms: Annotated[int, Meta(ge=500, le=600_000, description="Slower trials are excluded")] = 60_000
+
+    consent: Annotated[
+        str, _text("Shown first. Add your name, a contact and your ethics approval", 10_000, 1)
+    ] = (
+        "You will look at pictures and say what they show. Some have added noise.\n\n"
+        "We record your answers and clicks, how long they take, your window's size, how you give input, and "
+        "whether you leave the tab. We do not store your network address.\n\n"
+        "Taking part is voluntary. You can withdraw at any time, which deletes your responses."
+    )
+    debrief: Annotated[str, _text("Shown at the end", 10_000)] = (
+        "The noise is made to mislead computer vision. This study measures how much it hinders people."
+    )
+    finished_code: Annotated[str, _text("Prolific's completion code for those who finish", 40)] = ""
+    no_consent_code: Annotated[str, _text("Its code for those who do not consent", 40)] = ""
+    screened_out_code: Annotated[str, _text("Its code for those who are screened out", 40)] = ""
+
+    def __post_init__(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            raise SettingError("conditions", f"Conditions need different names, and none can be {CONTROL}.")
+        if self.slowest_ms <= self.fastest_ms:
+            raise SettingError("slowest_ms", "This must be more than the fastest time.")
+
+    @property
+    def names(self) -> list[str]:
+        """Conditions are numbered in this order, so the control is 0."""
+        return [CONTROL, *(condition.name for condition in self.conditions)]
+
+    @property
+    def lists(self) -> int:
+        return len(self.names) if self.assignment == "within" else 1
+
+    @property
+    def length(self) -> int:
+        """Trials in a sitting, each with pictures of its own."""
+        return self.practice + self.checks + self.lists * self.trials
+
+    @property
+    def sources_needed(self) -> int:
+        return self.length * (GRID_SIZE if self.task == "grid" else 1)

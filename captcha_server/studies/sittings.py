@@ -1,0 +1,179 @@
+"""A participant's way through a study. Any message may arrive twice, and the page is never told an answer."""
+
+import time
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import Connection, Engine, func, select
+
+from captcha_server.balance import GRID_SIZE
+from captcha_server.challenges.buckets import Bucket, pour
+from captcha_server.db.schema import responses, stimuli
+from captcha_server.studies.design import RATING_POINTS
+from captcha_server.studies.places import (
+    Participant,
+    Standing,
+    give_place,
+    locked_participant,
+    set_standing,
+    withdraw,
+)
+from captcha_server.studies.plans import Item, Trial, sitting
+from captcha_server.studies.records import Stage, Study
+
+Screen = dict[str, Any]
+Milliseconds = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Place = Annotated[int, Meta(ge=0, lt=GRID_SIZE)]
+Side = Annotated[int, Meta(ge=0, le=100_000)]
+PlatformId = Annotated[str, Meta(pattern=r"^[!-~]{0,100}\Z")]
+
+_JOINS_AN_HOUR = 300  # From one address: a lecture hall, but no flood.
+
+
+class Response(Struct):
+    position: Annotated[int, Meta(ge=0, le=10_000)]
+    selected: Annotated[list[Place], Meta(max_length=GRID_SIZE)]
+    time_ms: Milliseconds
+    exposure_ms: Milliseconds
+    clicks: Annotated[
+        list[tuple[Milliseconds, Annotated[int, Meta(ge=-1, le=GRID_SIZE)]]], Meta(max_length=500)
+    ]
+    hidden: bool
+    repeated: bool
+    input: Literal["mouse", "touch", "pen", "keyboard"]
+    viewport_width: Side
+    viewport_height: Side
+    pixel_ratio: Annotated[float, Meta(ge=0, le=100)]
+    rating: Annotated[int, Meta(ge=1, le=RATING_POINTS)] | None = None
+
+
+class Message(Struct):
+    key: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+    platform: tuple[PlatformId, PlatformId, PlatformId] = ("", "", "")
+    """Prolific's ids of the participant, the study and the session."""
+    action: Literal["resume", "consent", "decline", "withdraw"] = "resume"
+    response: Response | None = None
+    answers: (
+        Annotated[list[Annotated[str, Meta(pattern=r"^[^\x00]{0,500}\Z")]], Meta(max_length=6)] | None
+    ) = None
+
+
+def advance(engine: Engine, study: Study, digest: str, client: str, message: Message) -> Screen:
+    """Record what the message brings, and return what to show next."""
+    with engine.begin() as connection:
+        if message.action == "consent":
+            [joins] = pour(
+                connection, {Bucket(f"joins {client}", 3600 / _JOINS_AN_HOUR, 2 * _JOINS_AN_HOUR): 1}
+            )
+            if joins <= _JOINS_AN_HOUR:
+                give_place(connection, study, digest, message.platform)
+        if not (participant := locked_participant(connection, digest)):
+            return _outside(study, message)
+        if message.action == "withdraw":
+            withdraw(connection, participant)
+            return _ending(study, Standing.WITHDRAWN)
+        if participant.standing != Standing.ACTIVE:
+            return _ending(study, participant.standing)
+        return _next(connection, study, participant, message)
+
+
+def preview(engine: Engine, study: Study, message: Message) -> Screen:
+    """The first place's sitting. It records nothing, so the message alone says how far it has come."""
+    trials = sitting(study.design, 0)
+    if message.action == "withdraw" or message.answers is not None:
+        return _ending(study, Standing.FINISHED if message.answers is not None else Standing.WITHDRAWN)
+    if message.action != "consent" and not message.response:
+        return _outside(study._replace(stage=Stage.OPEN), message)
+    position = min(len(trials), message.response.position + 1) if message.response else 0
+    with engine.connect() as connection:
+        screen = _screen(connection, study, trials, position) or _ending(study, Standing.FINISHED)
+    return screen | _feedback(study, trials, message.response)
+
+
+def _next(connection: Connection, study: Study, participant: Participant, message: Message) -> Screen:
+    trials, own = sitting(study.design, participant.place), responses.c.participant_id == participant.id
+    if (response := message.response) and response.position < len(trials):
+        values = msgspec.structs.asdict(response) | {
+            "answered_at": time.time(),
+            "selected": sorted(set(response.selected)),
+        }
+        awaited = own & (responses.c.position == response.position) & responses.c.answered_at.is_(None)
+        correct = _is_right(study, trials[response.position], response)
+        connection.execute(responses.update().where(awaited).values(values | {"correct": correct}))
+    failed_check = (responses.c.kind == "check") & ~responses.c.correct
+    counts = select(func.count(), func.count(responses.c.answered_at), func.count().filter(failed_check))
+    served, position, failed = connection.execute(counts.where(own)).one()
+    if failed > study.design.failed_checks:
+        set_standing(connection, participant, Standing.SCREENED_OUT)
+        return _ending(study, Standing.SCREENED_OUT)
+    screen = _screen(connection, study, trials, position)
+    if position == len(trials) and (screen is None or message.answers is not None):
+        set_standing(connection, participant, Standing.FINISHED, answers=message.answers)
+        screen = None
+    elif served == position < len(trials):
+        row = {"participant_id": participant.id, "position": position, "served_at": time.time()}
+        connection.execute(responses.insert(), row | trials[position]._asdict())
+    answered = response if response and response.position < position else None
+    return (screen or _ending(study, Standing.FINISHED)) | _feedback(study, trials, answered)
+
+
+def _screen(connection: Connection, study: Study, trials: list[Trial], position: int) -> Screen | None:
+    design = study.design
+    if position == len(trials):
+        return {"screen": "questions", "questions": design.questions} if design.questions else None
+    trial, since_practice = trials[position], position - design.practice
+    item = _item(study, trial)
+    wanted = (stimuli.c.study_id == study.id) & (stimuli.c.condition == trial.condition)
+    pictures = dict(
+        connection.execute(
+            select(stimuli.c.source, stimuli.c.picture).where(wanted, stimuli.c.source.in_(item.sources))
+        ).all()
+    )
+    rests = since_practice > 0 and design.break_every and since_practice % design.break_every == 0
+    return {
+        "screen": "trial",
+        "position": position,
+        "of": len(trials),
+        "pause": "start"
+        if not position
+        else "practised"
+        if not since_practice
+        else "break"
+        if rests
+        else None,
+        "words": item.words,
+        "pictures": [pictures[key] for key in item.sources],
+    }
+
+
+def _feedback(study: Study, trials: list[Trial], response: Response | None) -> Screen:
+    practised = response and response.position < study.design.practice
+    return (
+        {"was_right": _is_right(study, trials[response.position], response)} if response and practised else {}
+    )
+
+
+def _is_right(study: Study, trial: Trial, response: Response) -> bool:
+    return sorted(set(response.selected)) == _item(study, trial).answer
+
+
+def _item(study: Study, trial: Trial) -> Item:
+    assert study.plan
+    return study.plan.items[trial.item]
+
+
+def _outside(study: Study, message: Message) -> Screen:
+    if message.action == "decline":
+        return {"screen": "declined", "code": study.design.no_consent_code}
+    if study.stage != Stage.OPEN:
+        return {"screen": "closed"}
+    return {"screen": "full" if message.action == "consent" else "consent"}
+
+
+def _ending(study: Study, standing: str) -> Screen:
+    codes: dict[str, str] = {
+        Standing.FINISHED: study.design.finished_code,
+        Standing.SCREENED_OUT: study.design.screened_out_code,
+    }
+    return {"screen": standing, "code": codes.get(standing, ""), "debrief": study.design.debrief}

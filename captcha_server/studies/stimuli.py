@@ -1,0 +1,145 @@
+"""Rendering every source in every condition, and playing solvers on the result. It imports torch."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from PIL import Image
+from sqlalchemy import select
+
+from captcha_server.adversarial.distances import distances
+from captcha_server.adversarial.tensors import Images, to_images, to_pictures
+from captcha_server.audit.auditing import adaptive_rates
+from captcha_server.audit.samples import Sample, balanced
+from captcha_server.background.tasks import Bench
+from captcha_server.corpus.browsing import pictures_where
+from captcha_server.corpus.starter import ensure_starter_corpus
+from captcha_server.db.schema import categories, sources, stimuli, studies
+from captcha_server.db.service import ServedSource
+from captcha_server.errors import CaptchaError
+from captcha_server.pool.admission import encode
+from captcha_server.recipes import Recipe
+from captcha_server.studies.design import Design
+from captcha_server.studies.plans import Plan
+from captcha_server.studies.records import Stage, Study, locked_study, plan_now
+
+_SOLVER_SOURCES = 48
+
+
+def prepare(bench: Bench, study_id: int) -> None:
+    """It goes on from where an earlier run stopped. Nothing is rejected, so conditions stay alike."""
+    ensure_starter_corpus(bench.engine)
+    this = studies.update().where(studies.c.id == study_id)
+    with bench.engine.begin() as connection:
+        if (study := locked_study(connection, study_id)).stage != Stage.DRAFT:
+            return
+        plan = study.plan or plan_now(connection, study.design)
+        connection.execute(this.values(plan=msgspec.to_builtins(plan)))
+        made = set(connection.scalars(select(stimuli.c.source).where(stimuli.c.study_id == study_id)))
+    study, size = study._replace(plan=plan), bench.generator.workshop.batch_size
+    noisy, clean = _sources_of(study.design, plan)
+    for keys, conditions in ((noisy, len(study.design.names)), (clean, 1)):
+        missing = [key for key in keys if key not in made]
+        for start in range(0, len(missing), size):
+            _store(bench, study, _render(bench, study, missing[start : start + size], conditions))
+            made.update(missing[start : start + size])
+            bench.progress(len(made) / (len(noisy) + len(clean)))
+    _store(bench, study, [], stage=Stage.READY)
+
+
+def measure_solvers(bench: Bench, study_id: int) -> None:
+    with bench.engine.begin() as connection:
+        study = locked_study(connection, study_id)
+        if study.stage == Stage.DRAFT or not study.plan:
+            raise CaptchaError("Make the stimuli first.")
+        noisy = stimuli.c.source.in_(_sources_of(study.design, study.plan)[0])
+        rows = connection.execute(select(stimuli).where(stimuli.c.study_id == study_id, noisy)).all()
+    names = sorted({name for row in rows for name in (row.category, row.decoy)})
+    served = [
+        ServedSource(r.source, names.index(r.category), names.index(r.decoy), [])
+        for r in rows
+        if not r.condition
+    ]
+    if not (chosen := balanced(served, _SOLVER_SOURCES)):
+        raise CaptchaError("The study's pictures are too few for solvers to play a grid.")
+    pictures = {(row.source, row.condition): row.picture for row in rows}
+    clean: list[Image.Image] = [Image.open(io.BytesIO(pictures[source.id, 0])) for source in chosen]
+    samples = [
+        Sample.of(
+            chosen, dict(enumerate(names)), [pictures[source.id, condition] for source in chosen], clean
+        )
+        for condition in range(len(study.design.names))
+    ]
+    recipes = [None, *(condition.recipe for condition in study.design.conditions)]
+    rates = adaptive_rates(samples, recipes, bench.settings, bench.progress)
+    _store(bench, study, [], solver_rates=msgspec.to_builtins(rates))
+
+
+def _sources_of(design: Design, plan: Plan) -> tuple[list[int], list[int]]:
+    """Those in every condition, and those that are only ever clean."""
+    first = design.practice + design.checks
+    noisy = [key for item in plan.items[first:] for key in item.sources] + plan.extras
+    return noisy, [key for item in plan.items[:first] for key in item.sources if key not in plan.extras]
+
+
+def _render(bench: Bench, study: Study, keys: Sequence[int], conditions: int) -> list[dict[str, Any]]:
+    design, workshop = study.design, bench.generator.workshop
+    with bench.engine.connect() as connection:
+        usable = categories.c.corpus == design.corpus
+        query = pictures_where(sources.c.id.in_(keys), usable, sources.c.decoy_id.is_not(None))
+        found = connection.execute(query.add_columns(sources.c.decoy_id)).all()
+        names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+    if len(found) < len(keys):
+        _store(bench, study, [], plan=None)
+        raise CaptchaError("Some of the study's pictures were removed meanwhile. Make the stimuli again.")
+    clean, ways = (
+        workshop.images([row.id for row in found]),
+        [(row.category_id, row.decoy_id) for row in found],
+    )
+    asked, rows = {category for way in ways for category in way}, []
+    for condition in range(conditions):
+        recipe = design.conditions[max(0, condition - 1)].recipe  # The control is encoded as the first is.
+        recipe = replace(recipe, least=recipe.least or design.matched_on == "fooling")
+        crafted = (
+            workshop.crafter(recipe, asked, bench.progress).craft(clean, ways, bench.progress)
+            if condition
+            else clean
+        )
+        files = _encoded(crafted, recipe, lossless=design.matched_on == "fooling")
+        measured = distances(clean, to_images([Image.open(io.BytesIO(file)) for file in files], clean.device))
+        for row, file, measures in zip(found, files, measured, strict=True):
+            labels = {"name": row.name, "category": row.category, "decoy": names[row.decoy_id]}
+            rows.append(
+                {"study_id": study.id, "source": row.id, "condition": condition, "picture": file}
+                | labels
+                | measures
+            )
+    return rows
+
+
+def _encoded(images: Images, recipe: Recipe, *, lossless: bool) -> list[bytes]:
+    """As served; or as PNG, since JPEG would erase the least noise."""
+    files = []
+    for picture in to_pictures(images):
+        picture.save(png := io.BytesIO(), "PNG")
+        files.append(png.getvalue() if lossless else encode(picture, recipe, most_bytes=None))
+    return files
+
+
+def _store(bench: Bench, study: Study, rows: list[dict[str, Any]], **values: Any) -> None:
+    with bench.engine.begin() as connection:
+        now = locked_study(connection, study.id)
+        if (now.plan, now.design.conditions, now.design.matched_on) != (
+            study.plan,
+            study.design.conditions,
+            study.design.matched_on,
+        ):
+            raise CaptchaError("The design changed meanwhile. Make the stimuli again.")
+        if rows:
+            connection.execute(stimuli.insert(), rows)
+        if values:
+            connection.execute(studies.update().where(studies.c.id == study.id).values(values))
+        if values.get("plan", True) is None:
+            connection.execute(stimuli.delete().where(stimuli.c.study_id == study.id))

@@ -1,0 +1,66 @@
+"""Designs to start from. Each runs on the starter corpus."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from captcha_server.pool.recipe_book import SavedRecipe
+from captcha_server.recipes import PRESETS
+from captcha_server.studies.design import Condition, Design
+
+# The papers attack one network, with no crops or blurs. Clarity and easing would unmatch the strengths.
+_PLAIN = replace(
+    PRESETS["mim"],
+    surrogates=("timm/resnet50.a1_in1k@128",),
+    epsilon=16,
+    clarity=10,
+    easing=0,
+    crop=1,
+    blurred=0,
+    alpha=1,
+    mask=0,
+    quality=95,
+    subsampling="4:4:4",
+)
+
+
+def _alphas(_: SavedRecipe) -> Design:
+    shaped = [
+        Condition(f"alpha-{a:g}", replace(_PLAIN, alpha=a, mask=0.635)) for a in (0, 0.2, 0.4, 0.6, 0.8, 1)
+    ]
+    conditions = (Condition("unshaped", _PLAIN), *shaped)
+    return Design(title="Naming noisy pictures", conditions=conditions, trials=6, places=32)
+
+
+def _visibility(_: SavedRecipe) -> Design:
+    conditions = tuple(
+        Condition(f"{name}-{epsilon}", replace(_PLAIN, epsilon=epsilon, sensitivity=sensitivity))
+        for epsilon in (6, 16)
+        for name, sensitivity in (("even", 0), ("textured", 1))
+    )
+    rating = "How visible is the noise, from 1 (not at all) to 7 (very)?"
+    return Design(
+        title="Rating noise in pictures", conditions=conditions, rating=rating, tile_pixels=256, places=20
+    )
+
+
+def _own_recipe(active: SavedRecipe) -> Design:
+    conditions = (Condition(str(active), active.recipe),)
+    return Design(
+        title="Picking pictures from a grid",
+        conditions=conditions,
+        task="grid",
+        trials=6,
+        practice=1,
+        checks=1,
+        failed_checks=1,
+        tile_pixels=100,
+        places=12,
+    )
+
+
+TEMPLATES: dict[str, tuple[str, Callable[[SavedRecipe], Design]]] = {
+    "alphas": ("Paper 1's alpha values, against the unshaped attack and clean pictures", _alphas),
+    "visibility": ("Visibility ratings, against paper 2's perceptual distance", _visibility),
+    "own-recipe": ("A five-minute check of the active recipe, on real grids", _own_recipe),
+}

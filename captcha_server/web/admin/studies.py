@@ -1,0 +1,200 @@
+"""Designing and running studies, and reading their results."""
+
+import secrets
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from flask import Blueprint, abort, redirect, render_template, request, url_for
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, and_, select
+from werkzeug import Response
+
+from captcha_server.background.jobs import Kind, cancel, find_job
+from captcha_server.background.presence import running_generators
+from captcha_server.corpus.readiness import directions_of
+from captcha_server.db.schema import Corpus, jobs, stimuli, studies
+from captcha_server.db.secrets import install_secret
+from captcha_server.errors import CaptchaError, SettingError
+from captcha_server.pool.recipe_book import active_recipe, list_recipes
+from captcha_server.recipes.variation import converted, schemas_of
+from captcha_server.studies import records
+from captcha_server.studies.design import Condition, Design
+from captcha_server.studies.export import FILES
+from captcha_server.studies.records import Study
+from captcha_server.studies.templates import TEMPLATES
+from captcha_server.studies.trials import count_exclusions, count_standings
+from captcha_server.web.admin.charts import Series, chart
+from captcha_server.web.admin.forms import posted_settings, refused_on
+from captcha_server.web.admin.install import install
+from captcha_server.web.study import preview_key
+
+if TYPE_CHECKING:
+    from captcha_server.studies.analysis import Results
+
+blueprint = Blueprint("studies", __name__)
+
+
+@blueprint.get("/studies")
+def page() -> str:
+    with install.engine.connect() as connection:
+        listed = [(study, count_standings(connection, study)) for study in records.list_studies(connection)]
+    return render_template("admin/studies.html", studies=listed, templates=TEMPLATES)
+
+
+@blueprint.post("/studies")
+@refused_on(page)
+def create() -> Response:
+    if template := TEMPLATES.get(request.form.get("template", "")):
+        design = replace(template[1](active_recipe(install.engine)), seed=secrets.randbelow(10**9))
+    else:
+        try:
+            design = records.read_design(request.files["design"].read())
+        except CaptchaError as error:
+            raise SettingError("design", str(error)) from error
+    study_id = records.create_study(install.engine, design)
+    install.changed(f"Created study {study_id}, {design.title}.")
+    return redirect(url_for(".one", study_id=study_id), 303)
+
+
+@blueprint.get("/studies/<id:study_id>")
+def one(study_id: int) -> str:
+    study, shortfall = _study(study_id), None
+    chosen = [records.saved_recipe_of(install.engine, condition).id for condition in study.design.conditions]
+    with install.engine.connect() as connection:
+        available = len(directions_of(connection, Corpus(study.design.corpus)))
+        try:
+            if not study.plan and (available or study.design.corpus != "starter"):
+                records.plan_now(connection, study.design)
+        except CaptchaError as error:
+            shortfall = str(error)
+        return render_template(
+            "admin/study.html",
+            study=study,
+            schemas=schemas_of(Design),
+            values=msgspec.to_builtins(study.design),
+            recipes=list_recipes(install.engine),
+            chosen=request.form.getlist("conditions", int)
+            if request.form.get("action") == "save"
+            else chosen,
+            shortfall=shortfall,
+            preview=preview_key(install_secret(install.engine, "studies"), study),
+            job=find_job(connection, _jobs_of(study_id, Kind.STIMULI)),
+            generators=running_generators(connection),
+        )
+
+
+@blueprint.post("/studies/<id:study_id>")
+@refused_on(one)
+def change(study_id: int) -> Response:
+    study, action = _study(study_id), request.form.get("action")
+    if action == "save":
+        records.change_design(install.engine, study_id, _posted_design(study.design))
+        install.changed(f"Saved the design of study {study_id}.")
+    elif action in (Kind.STIMULI, Kind.SOLVERS):
+        cancel(install.engine, _jobs_of(study_id, Kind(action)))
+        install.start(Kind(action), study_id=study_id)
+        return redirect(url_for(".one" if action == Kind.STIMULI else ".results", study_id=study_id), 303)
+    elif action in ("open", "close"):
+        records.set_open(install.engine, study_id, action == "open")
+        install.changed(f"{'Opened' if action == 'open' else 'Closed'} study {study_id}.")
+    elif action == "delete":
+        records.delete_study(install.engine, study_id)
+        install.changed(f"Deleted study {study_id}, {study.design.title}, with its responses.")
+        return redirect(url_for(".page"), 303)
+    return redirect(url_for(".one", study_id=study_id), 303)
+
+
+@blueprint.get("/studies/<id:study_id>/results")
+def results(study_id: int) -> str:
+    from captcha_server.studies.analysis import (
+        analyse,
+    )  # NumPy stays out of workers that only serve visitors.
+
+    study = _study(study_id)
+    recipes = [
+        None,
+        *(records.saved_recipe_of(install.engine, condition) for condition in study.design.conditions),
+    ]
+    with install.engine.connect() as connection:
+        found = analyse(connection, study)
+        return render_template(
+            "admin/study_results.html",
+            study=study,
+            results=found,
+            recipes=recipes,
+            standings=count_standings(connection, study),
+            exclusions=count_exclusions(connection, study),
+            files=FILES,
+            job=find_job(connection, _jobs_of(study_id, Kind.SOLVERS)),
+            generators=running_generators(connection),
+            **_charts(study, found),
+        )
+
+
+@blueprint.get("/studies/<id:study_id>/files/<name>")
+def download(study_id: int, name: str) -> Response:
+    study, engine, write = _study(study_id), install.engine, FILES.get(name) or abort(404)
+
+    def stream() -> Iterator[bytes]:
+        with engine.connect() as connection:
+            yield from write(connection, study)
+
+    headers = {"Content-Disposition": f"attachment; filename=study-{study_id}-{name}"}
+    return Response(
+        stream(), headers=headers, mimetype="text/csv" if name.endswith("csv") else "application/json"
+    )
+
+
+@blueprint.get("/studies/<id:study_id>/stimuli/<id:source>/<id:condition>")
+def stimulus(study_id: int, source: int, condition: int) -> Response:
+    with install.engine.connect() as connection:
+        picture = connection.scalar(
+            select(stimuli.c.picture).filter_by(study_id=study_id, source=source, condition=condition)
+        )
+    lossless = _study(study_id).design.matched_on == "fooling"
+    return Response(picture or abort(404), mimetype="image/png" if lossless else "image/jpeg")
+
+
+def _study(study_id: int) -> Study:
+    with install.engine.connect() as connection:
+        return records.find_study(connection, studies.c.id == study_id) or abort(404)
+
+
+def _jobs_of(study_id: int, kind: Kind) -> ColumnElement[bool]:
+    return and_(jobs.c.kind == kind, jobs.c.order["study_id"].as_integer() == study_id)
+
+
+def _posted_design(before: Design) -> Design:
+    """A condition that stays keeps its name and its turn, so that saving other fields discards no stimuli."""
+    ticked = {
+        saved.id: saved
+        for saved in list_recipes(install.engine)
+        if saved.id in request.form.getlist("conditions", int)
+    }
+    conditions = [
+        c for c in before.conditions if ticked.pop(records.saved_recipe_of(install.engine, c).id, None)
+    ]
+    conditions += [Condition(str(saved), saved.recipe) for saved in ticked.values()]
+    return converted(
+        posted_settings(schemas_of(Design)) | {"conditions": msgspec.to_builtins(conditions)}, Design
+    )
+
+
+def _charts(study: Study, found: "Results") -> dict[str, Any]:
+    shares = [
+        Series(name, [round(100 * share) for share in row])
+        for name, row in zip(study.design.names, found.answered_within, strict=True)
+    ]
+    points = [
+        Series(
+            c.name, [[round(100 * rate.value, 1), round(c.seconds.value, 2), round(100 * c.accuracy.value)]]
+        )
+        for c, rate in zip(found.conditions, study.solver_rates or [], strict=False)
+        if c.seconds and c.accuracy
+    ]
+    trade_off = chart("scatter", "Best solver's passes, %", "People's median seconds", points)
+    return {
+        "distribution": chart("line", "Seconds", "Right answers so far, %", shares, found.bins),
+        "trade_off": points and trade_off | {"note": "% right"},
+    }

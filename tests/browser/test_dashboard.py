@@ -1,0 +1,164 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+from sqlalchemy import select
+
+from captcha_server.challenges.traffic import Slot, Totals, add_traffic, this_hour
+from captcha_server.db.schema import sources, tiles, traffic
+from captcha_server.pool.recipe_book import activate_recipe, find_recipe, save_recipe
+from captcha_server.recipes import PRESETS, vary
+from tests.browser.hosts import HOSTILE, Person, axe_findings, running
+from tests.support.operators import PASSWORD, add_operator
+from tests.support.pictures import artwork_files, encoded, picture, write_files
+from tests.support.pools import QUICK, add_files, rows
+from tests.support.servers import eventually, serving
+from tests.support.studies import open_study, set_pictures_aside
+
+# Loud enough to pass the gate on artwork with one small surrogate.
+LOUD = {
+    "Strength": "48",
+    "Clarity": "11",
+    "Steps": "16",
+    "Surrogates": "timm/resnet18.a1_in1k@96",
+    "Judge": "timm/resnet50.a1_in1k@64",
+}
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).click()
+
+
+def test_from_first_start_through_upload_tuning_and_activation_to_a_solved_challenge(page, engine, tmp_path):
+    # Meanwhile the generator would stock the starter corpus by the slow default.
+    activate_recipe(engine, save_recipe(engine, "before", vary(PRESETS["decoy"], QUICK | {"epsilon": 1})))
+    folder = write_files(
+        tmp_path / "My pictures", artwork_files(["apple", "crab"], 6) | {"apple/.DS_Store": b""}
+    )
+    with serving() as server:
+        page.goto(server.dashboard)
+        page.get_by_label("Name").fill("ada")
+        page.get_by_label("Password").fill(PASSWORD)
+        press(page, "Create and sign in")
+        press(page, "Add your own pictures", "link")
+        page.get_by_label("Choose a folder").set_input_files(folder)
+        expect(page.locator("#outcome")).to_have_text("Added 12, already present 0, skipped 0.")
+        expect(page.get_by_role("link", name="apple 6")).to_be_visible()
+
+        press(page, "Lab", "link")
+        for summary in page.locator("#settings summary").all():
+            summary.click()
+        for label, value in (LOUD | {"Alpha": "7"}).items():
+            page.get_by_label(label, exact=True).fill(value)
+        page.get_by_label("Mask", exact=True).select_option("none")
+        press(page, "Preview")
+        expect(page.get_by_label("Alpha", exact=True)).to_have_accessible_description(
+            re.compile("from 0 to 1")
+        )
+        page.get_by_label("Alpha", exact=True).fill("1")
+        press(page, "Preview")
+        expect(page.locator(".preview")).to_have_count(3, timeout=120_000)
+        expect(page.locator("#job")).to_be_empty()
+        assert axe_findings(page.main_frame) == []
+
+        def colour_spread():
+            return (
+                page.locator(".plane")
+                .nth(1)
+                .evaluate("plane => new Set(plane.getContext('2d').getImageData(0, 0, 128, 128).data).size")
+            )
+
+        assert colour_spread() > 50
+        page.get_by_label("Alpha", exact=True).fill("0")
+        expect(page.locator("#approximate")).to_be_visible()
+        eventually(lambda: colour_spread() == 2)  # Mid-grey, and opaque.
+        page.get_by_label("Alpha slider").fill("0.9")
+        expect(page.locator(".preview").first).to_have_attribute("data-alpha", "0.9")
+        expect(page.locator("#approximate")).to_be_hidden()
+
+        page.get_by_label("Recipe name").fill("loud")
+        press(page, "Save")
+        press(page, "Activate")
+        expect(page.locator("#state")).to_contain_text("passed the gate", timeout=180_000)
+        expect(page.locator("#state")).to_contain_text("It is serving")
+        press(page, "Open in the lab", "link")
+        press(page, "Play")
+        for place in page.locator("#play").get_attribute("data-answer").split(","):
+            page.locator("#play input").nth(int(place)).check()
+        press(page, "Verify")
+        expect(page.locator("#play")).to_contain_text("Right, in")
+
+        page.goto(f"{server.url}/demo")
+        Person(page, engine).solve()
+        press(page, "Send")
+        expect(page.get_by_role("heading")).to_have_text("Verified")
+    loud = find_recipe(engine, "loud")
+    assert (loud.recipe.alpha, loud.recipe.mask) == (0.9, 0)
+    assert rows(engine, select(traffic.c.recipe_id, traffic.c.passes)) == [(loud.id, 1)]
+    assert set(rows(engine, select(tiles.c.recipe_id).where(tiles.c.showings > 0))) == {(loud.id,)}
+
+
+@pytest.mark.settings(solvers="timm/efficientnet_b0.ra_in1k@64")
+def test_every_page_shows_hostile_names_as_text_fits_a_phone_and_satisfies_axe(
+    page, app, engine, settings, pool, cli, monkeypatch
+):
+    add_operator(engine)
+    monkeypatch.setenv("CAPTCHA_SOLVERS", settings.solvers)
+    cli("audit", "--vlm-sample", 0)
+    set_pictures_aside(engine, {})
+    open_study(engine, settings, title=HOSTILE, trials=1, rating=HOSTILE)
+    add_files(
+        engine, {f"{HOSTILE}/{HOSTILE}{side}.png": encoded(picture(77, (side, side))) for side in (99, 140)}
+    )
+    with engine.begin() as connection:
+        connection.execute(sources.update().values(misses=2))
+        add_traffic(
+            connection, {Slot(this_hour(), "demo", 1): Totals(grids=9, answers=8, passes=7, within_6=7)}
+        )
+    page.on("dialog", lambda dialog: pytest.fail(f"A script ran: {dialog.message}"))
+    with running(app, "captcha.test") as server:
+        page.goto(f"{server}/admin")
+        assert axe_findings(page.main_frame) == []
+        page.get_by_label("Name").fill("ada")
+        page.get_by_label("Password").fill(PASSWORD)
+        press(page, "Sign in")
+        press(page, "Sites", "link")
+        page.get_by_label("Hostnames").fill("example.com")
+        press(page, "Add site")
+        expect(page.locator("#snippet")).to_contain_text(f'src="{server}/1/api.js"')
+        expect(page.locator("#secret")).to_be_visible()
+        press(page, "Save")
+        expect(page.locator("#secret")).to_have_count(0)
+        site = page.url.partition("/admin/")[2]
+        category = rows(engine, select(sources.c.category_id).order_by(sources.c.id))[-1][0]
+        hostile = [
+            "corpus",
+            f"corpus/{category}",
+            "corpus/duplicates",
+            "corpus/missed",
+            "audit",
+            "studies",
+            "studies/1",
+            "studies/1/results",
+        ]
+        paths = [
+            *hostile,
+            "",
+            "lab",
+            "recipes?compare=1&compare=2",
+            "recipes/1",
+            "corpus/unsorted",
+            "sites",
+            site,
+            "log",
+        ]
+        for path in paths:
+            page.emulate_media(color_scheme="light")
+            page.set_viewport_size({"width": 1280, "height": 800})
+            assert page.goto(f"{server}/admin/{path}").ok
+            assert (HOSTILE in page.locator("main").inner_text()) >= (path in hostile), path
+            assert axe_findings(page.main_frame) == [], path
+            page.emulate_media(color_scheme="dark")
+            page.set_viewport_size({"width": 340, "height": 700})
+            page.wait_for_function("() => document.documentElement.scrollWidth <= 340")
+            assert axe_findings(page.main_frame) == [], path
