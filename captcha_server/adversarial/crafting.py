@@ -8,6 +8,7 @@ from torch import Tensor
 from captcha_server.adversarial import shaping
 from captcha_server.adversarial.activation import activation_centres
 from captcha_server.adversarial.attacks import bind
+from captcha_server.adversarial.compression import through_jpeg
 from captcha_server.adversarial.easing import ease
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.heads import Head, Labels, Learner
@@ -37,14 +38,21 @@ class Crafter:
         if recipe.least:
             return self._within_budget(clean, self._least(clean, labels, shape, pause) - clean, budget)
         steps: list[shaping.Step] = [shape, budget]
-        views = RandomViews(clean, crop=recipe.crop, blurred=recipe.blurred, blur=recipe.blur)
+        views = RandomViews(
+            clean, crop=recipe.crop, blurred=recipe.blurred, blur=recipe.blur, variety=recipe.variety
+        )
         objectives = {
-            model: decoy_objective(self._head(model, labels), clean, views, recipe.repel)
+            model: decoy_objective(
+                self._head(model, labels), clean, views, recipe.repel, recipe.convnet_blurred
+            )
             for model in dict.fromkeys(recipe.surrogates)
         }
         ensemble = in_turn if recipe.ensemble == "in-turn" else together
         origin, epsilon = shape.origin(clean), recipe.epsilon / 255
-        objective = shaping.shaped(ensemble([objectives[m] for m in recipe.surrogates]), clean, steps, origin)
+        seen = ensemble([objectives[model] for model in recipe.surrogates])
+        if recipe.recompression:
+            seen = through_jpeg(seen, recipe.recompression, recipe.quality)
+        objective = shaping.shaped(seen, clean, steps, origin)
 
         def pausing(images: Images) -> Tensor:
             pause()

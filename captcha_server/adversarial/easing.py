@@ -4,7 +4,8 @@ from captcha_server.adversarial.heads import Head
 from captcha_server.adversarial.tensors import Images
 
 _LEVELS = 3
-_BALANCED_LEAN = -0.2  # Larger models see more of the truth than the judge does, so aim a little past it.
+# Tiles that lean a little to the decoy offset those that still lean to the truth, so only the far ones ease.
+_BALANCED_LEAN = -0.45
 
 
 def ease(judge: Head, clean: Images, tiles: Images, most: float) -> Images:

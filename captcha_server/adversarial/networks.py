@@ -18,6 +18,7 @@ class Network:
         self, backbone: Backbone, side: int, device: torch.device, branch_gradient: float = 1
     ) -> None:
         self.side = side
+        self.is_convolutional = backbone.encode(torch.zeros(1, 3, side, side))[1].dim() == 4
         self.backbone = tune(backbone, side, device)
         if branch_gradient < 1:
             _damp_residual_branches(self.backbone, branch_gradient)

@@ -11,11 +11,15 @@ from captcha_server.adversarial.tensors import Images, Objective
 from captcha_server.adversarial.views import RandomViews
 
 
-def decoy_objective(head: Head, clean: Images, views: RandomViews, repel: float) -> Objective:
+def decoy_objective(
+    head: Head, clean: Images, views: RandomViews, repel: float, convnet_blurred: float = 0
+) -> Objective:
     """Features towards the decoy's mean, and away from the truth's mean and the source's own."""
     network = head.network
     heading = normalize(head.decoy) - repel * (normalize(head.truth) + network.features(clean)) / 2
-    return lambda images: (network.features(views(images, network.side)) * heading).sum(1)
+    # Fine texture sways convolutional networks far more than transformers, and would overshoot on them.
+    blurred = convnet_blurred if network.is_convolutional else 0
+    return lambda images: (network.features(views(images, network.side, blurred)) * heading).sum(1)
 
 
 def in_turn(objectives: Sequence[Objective]) -> Objective:

@@ -47,6 +47,9 @@ class Decoy(Attack, frozen=True):
     sparing: Annotated[
         float, Meta(ge=0, le=1, description="How far steps avoid the spatial frequencies that people use")
     ]
+    broad_colour: Annotated[
+        float, Meta(ge=0, le=4, description="Extra weight on broad colour, which outlasts blur and JPEG")
+    ] = 0
 
 
 class Ifgsm(Attack, frozen=True):
@@ -136,6 +139,15 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     crop: Annotated[float, Meta(ge=0.3, le=1, description="Smallest random crop that surrogates see")]
     blurred: Annotated[float, Meta(ge=0, le=1, description="Share of steps that see the tile blurred")]
     blur: Annotated[float, Meta(ge=0.5, le=8, description="Sigma of the strongest such blur, in pixels")]
+    convnet_blurred: Annotated[
+        float, Meta(ge=0, le=1, description="The least such share on a convolutional surrogate")
+    ] = 0
+    variety: Annotated[
+        float, Meta(ge=0, le=1, description="How widely the share of blurred steps differs between tiles")
+    ] = 0
+    recompression: Annotated[
+        int, Meta(ge=0, le=95, description="Steps see the tile as a JPEG of this quality or more; 0 is none")
+    ] = 0
 
     judge: Annotated[Model, Meta(description="The model that admits tiles; not a surrogate")]
     easing: Annotated[

@@ -6,8 +6,11 @@ import torch
 from scipy.ndimage import gaussian_filter, generic_filter
 
 from captcha_server.adversarial import shaping
+from captcha_server.adversarial.compression import compressed
 from captcha_server.adversarial.distances import clarity, colour_noise, sensitivity_map
 from captcha_server.adversarial.filters import blur, blur_matrix
+from captcha_server.adversarial.tensors import rounded
+from captcha_server.adversarial.transformations import jpeg
 from captcha_server.adversarial.views import RandomViews
 
 RGB_TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
@@ -84,3 +87,10 @@ def test_a_photograph_is_blurred_in_strips_with_no_seam():
     wide = torch.rand(1, 1, 20, 700)
     whole = blur_matrix(20, 8, wide.device) @ wide @ blur_matrix(700, 8, wide.device).T
     assert torch.allclose(blur(wide, 8), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("quality", [25, 85])
+def test_compression_loses_what_a_real_jpeg_loses(images, noise, quality):
+    noisy = rounded((images + noise).clamp(0, 1))
+    real, ours = jpeg(noisy, quality), compressed(noisy, torch.tensor([quality] * 2))
+    assert (ours - real).std() < 0.25 * (noisy - real).std()

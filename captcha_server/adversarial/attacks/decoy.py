@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from captcha_server.adversarial.filters import recognition_band
+from captcha_server.adversarial.filters import blur, luma, recognition_band
 from captcha_server.adversarial.tensors import Images, Noise, Objective, gradient, l1_normalised, rms
 
 _LAST_STRIDE = 0.3
@@ -17,6 +17,7 @@ def decoy_ascent(
     momentum: float,
     stride: float,
     sparing: float,
+    broad_colour: float = 0,
 ) -> Noise:
     """Momentum ascent for an objective that changes at every call, steered away from what people see.
 
@@ -27,7 +28,8 @@ def decoy_ascent(
     noise = velocity = torch.zeros_like(images)
     for step in range(steps):
         slope = gradient(objective, images + noise)
-        velocity = momentum * velocity + l1_normalised(slope - sparing * recognition_band(slope))
+        slope = slope - sparing * recognition_band(slope)
+        velocity = momentum * velocity + l1_normalised(slope + broad_colour * blur(slope - luma(slope), 2))
         move = torch.tanh(velocity / (_LARGEST_MOVE * rms(velocity)).clamp_min(1e-30))
         size = epsilon * stride * (1 - (1 - _LAST_STRIDE) * step / steps)
         noise = (noise + size * move / rms(move).clamp_min(1e-30)).clamp(-bound, bound)

@@ -1,0 +1,136 @@
+"""Time every dashboard page on a made-up install in a temporary folder.
+
+usage: python -m benchmarks.dashboard [--scale 0.1]
+
+At scale 1 it has 100,000 tiles, 20,000 sources in 100 categories, a million attempts on five sites over 90
+days, and a study of 200 simulated participants.
+"""
+
+import argparse
+import random
+import re
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import median
+
+import msgspec
+from sqlalchemy import Engine
+
+from captcha_server.audit.gate import FULL_SAMPLE, Verdict, store_verdict
+from captcha_server.challenges.sites import add_site
+from captcha_server.challenges.traffic import Slot, add_traffic, solve_bin, this_hour
+from captcha_server.db import open_database, schema
+from captcha_server.operators.accounts import add_user, hashed
+from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.settings import Settings
+from captcha_server.studies.design import Condition, Design
+from captcha_server.studies.plans import sitting
+from captcha_server.studies.records import create_study, plan_now
+from captcha_server.web import create_app
+
+CATEGORIES = 100
+PASSWORD = "only for this run"
+PAGES = (
+    *("", "?days=1", "?days=365", "lab", "recipes", "recipes/1", "corpus", "corpus/1", "corpus/unsorted"),
+    *("corpus/duplicates", "corpus/missed", "sites", "audit", "log", "studies", "studies/1"),
+    *("studies/1/results", "studies/1/files/trials.csv"),
+)
+
+
+def fill_pool(engine: Engine, count: int, rng: random.Random) -> None:
+    ways = [rng.sample(range(1, CATEGORIES + 1), 2) for _ in range(count // 2)]
+    sources = [
+        {"category_id": way[side], "decoy_id": way[1 - side], "name": "a.jpg", "thumbnail": bytes(192)}
+        | {"file_digest": rng.randbytes(32), "pixel_digest": rng.randbytes(32), "misses": rng.randrange(3)}
+        | {"twin_id": rng.choice([1, *[0] * 20])}
+        for way in ways
+        for side in (0, 1)
+    ]
+    tile = {
+        "recipe_id": active_recipe(engine).id,
+        "created_at": 0,
+        "clarity": 19,
+        "colour_noise": 2,
+        "lean": 0,
+    }
+    names = [{"corpus": "own", "key": str(n), "name": str(n)} for n in range(CATEGORIES)]
+    with engine.begin() as connection:
+        connection.execute(schema.categories.insert(), names)
+        connection.execute(schema.sources.insert(), sources)
+        connection.execute(
+            schema.tiles.insert(), [tile | {"source_id": 1 + n % count} for n in range(5 * count)]
+        )
+    store_verdict(engine, 1, Verdict(True, 0, FULL_SAMPLE, ""))
+
+
+def fill_traffic(engine: Engine, attempts: int, rng: random.Random) -> None:
+    sitekeys, now = [add_site(engine, [f"site{n}.example"])[0].sitekey for n in range(5)], this_hour()
+    counts: dict[Slot, Counter[str]] = defaultdict(Counter)
+    for _ in range(attempts):
+        outcome = ["passes", solve_bin(rng.lognormvariate(2, 0.4))] if rng.random() < 0.8 else ["failures"]
+        counts[Slot(now - rng.randrange(90 * 24), rng.choice(sitekeys), 1)].update(
+            ["grids", "answers", *outcome]
+        )
+    with engine.begin() as connection:
+        add_traffic(connection, counts)
+
+
+def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
+    conditions = tuple(Condition(f"c{n}", active_recipe(engine).recipe) for n in range(4))
+    design = Design(title="Simulated", conditions=conditions, trials=10, rating="Noisy?")
+    create_study(engine, design)
+    with engine.begin() as connection:
+        plan = plan_now(connection, msgspec.structs.replace(design, corpus="own"))
+        connection.execute(schema.studies.update().values(plan=msgspec.to_builtins(plan), stage="closed"))
+        stimulus = {"study_id": 1, "name": "", "category": "", "decoy": "", "picture": b""}
+        stimuli = [
+            stimulus
+            | {"source": item.sources[0], "condition": n}
+            | dict.fromkeys(schema.DISTANCES, rng.random())
+            for item in plan.items
+            for n in range(len(design.names))
+        ]
+        connection.execute(schema.stimuli.insert(), stimuli)
+        for place in range(people):
+            who = {"id": place + 1, "study_id": 1, "key_digest": str(place), "pseudonym": str(place)}
+            connection.execute(
+                schema.participants.insert(), who | {"standing": "finished", "place": place, "seen_at": 0}
+            )
+            responses = [
+                trial._asdict()
+                | {"participant_id": place + 1, "position": position, "served_at": 0, "answered_at": 60}
+                | {"time_ms": rng.lognormvariate(7, 0.3), "correct": rng.random() < 0.9, "selected": [0]}
+                | {"rating": rng.randint(1, 7), "clicks": []}
+                for position, trial in enumerate(sitting(design, place))
+            ]
+            connection.execute(schema.responses.insert(), responses)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1)
+    scale, rng = parser.parse_args().scale, random.Random(0)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(data_dir=Path(folder))
+        engine = open_database(settings)
+        fill_pool(engine, 2 * round(10_000 * scale), rng)
+        fill_traffic(engine, round(10**6 * scale), rng)
+        fill_study(engine, round(200 * scale), rng)
+        add_user(engine, "timer", hashed(PASSWORD))
+        client = create_app(settings).test_client()
+        token = re.search(r'name="csrf_token" value="(.*?)"', client.get("/admin/sign-in").text)[1]
+        client.post("/admin/sign-in", data={"csrf_token": token, "name": "timer", "password": PASSWORD})
+        print(f"{'page':<34} {'first':>6} {'median of 7 more':>17}")
+        for page in PAGES:
+            times = []
+            for _ in range(8):
+                started = time.perf_counter()
+                assert client.get(f"/admin/{page}", buffered=True).status_code == 200, page
+                times.append(1000 * (time.perf_counter() - started))
+            print(f"/admin/{page:<27} {times[0]:>6.0f} {median(times[1:]):>14.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
