@@ -21,8 +21,10 @@ class Queue:
 
         self._task = self.huey.periodic_task(crontab(minute="*"))(look_for_work)
 
-    def wake(self) -> None:
-        if self.huey.pending_count() < _MOST_PENDING:
+    def wake(self, after: float = 0) -> None:
+        if after:
+            self._task.schedule(delay=after)
+        elif self.huey.pending_count() < _MOST_PENDING:
             self._task()
 
 

@@ -1,24 +1,11 @@
 """What each kind of job does. Heavy imports wait until one runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Engine
-
 from captcha_server.background.jobs import Kind
-from captcha_server.pool.generator import Generator
-from captcha_server.settings import Settings
-
-
-@dataclass(frozen=True)
-class Bench:
-    engine: Engine
-    settings: Settings
-    generator: Generator
-    progress: Callable[..., None]
-    """Takes the share done and the result so far, either of which may be None. Raises once cancelled."""
+from captcha_server.pool.bench import Bench
 
 
 def perform(bench: Bench, kind: str, order: dict[str, Any]) -> Any:

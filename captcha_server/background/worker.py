@@ -24,7 +24,7 @@ from captcha_server.background.jobs import (
 from captcha_server.background.presence import report_presence
 from captcha_server.background.queue import Queue
 from captcha_server.background.stocking import Stocker
-from captcha_server.background.tasks import Bench, perform
+from captcha_server.background.tasks import perform
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.corpus.importing import settle
 from captcha_server.corpus.readiness import fingerprint
@@ -32,6 +32,7 @@ from captcha_server.db import open_database
 from captcha_server.db.schema import Corpus, jobs, recipes, sources
 from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.errors import CaptchaError
+from captcha_server.pool.bench import Bench
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.leases import LEASE_SECONDS, renewing
 from captcha_server.pool.turns import background_turn
@@ -136,6 +137,7 @@ def run_worker(settings: Settings) -> None:
         connection.execute(recipes.update().values(fault=None))
     queue = Queue(engine, settings, Worker(engine, settings).work)
     queue.wake()
+    queue.wake(after=LEASE_SECONDS + 1)  # For what a generator that died had in hand.
     queue.huey.create_consumer(max_delay=0.5).run()
     # The batch in hand is lost by design, and PyTorch can abort an ordinary exit in the middle of one.
     os._exit(0)

@@ -18,7 +18,10 @@ def export_challenges(engine: Engine, folder: Path, count: int) -> int:
         for _ in range(count):
             dealt = dealer.deal(connection, DEMO_SITE)
             if dealt is None:
-                raise CaptchaError("The pool cannot form a challenge yet. Run `generate` or `serve` first.")
+                raise CaptchaError(
+                    "The pool cannot form a challenge yet. Run `generate` or `serve` first, "
+                    "with a recipe that passes the gate."
+                )
             grid, jpegs = dealt
             for source_id, tile_id, jpeg in zip(grid.source_ids, grid.tile_ids, jpegs, strict=True):
                 if tile_id not in written:

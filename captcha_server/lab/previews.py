@@ -15,13 +15,13 @@ from sqlalchemy import select
 from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, l2, to_images
 from captcha_server.audit.gate import MODELS
-from captcha_server.background.tasks import Bench
 from captcha_server.balance import Direction, askable
 from captcha_server.challenges.grids import Deck
 from captcha_server.corpus.readiness import directions_of
 from captcha_server.db.schema import categories, source_pictures, tile_pictures
 from captcha_server.db.service import ServedSource, in_service
 from captcha_server.pool.admission import Candidate
+from captcha_server.pool.bench import Bench
 from captcha_server.pool.recipe_book import list_recipes
 from captcha_server.recipes import Recipe
 from captcha_server.recipes.schema import Minimal

@@ -166,7 +166,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             raise SettingError("least", "The minimal attack always searches for the least noise.")
 
     def has_seen(self, model: str) -> bool:
-        """Whether it crafts or admits with this model, under this or another publisher's name."""
+        """Whether it crafts or admits with a model of this name, whoever publishes it."""
         return _lineage(model) in map(_lineage, (*self.surrogates, self.judge))
 
     @property

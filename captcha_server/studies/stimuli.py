@@ -13,13 +13,13 @@ from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, to_images, to_pictures
 from captcha_server.audit.auditing import adaptive_rates
 from captcha_server.audit.samples import Sample, balanced
-from captcha_server.background.tasks import Bench
 from captcha_server.corpus.browsing import pictures_where
 from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db.schema import categories, sources, stimuli, studies
 from captcha_server.db.service import ServedSource
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import encode
+from captcha_server.pool.bench import Bench
 from captcha_server.recipes import Recipe
 from captcha_server.studies.design import Design
 from captcha_server.studies.plans import Plan

@@ -77,7 +77,7 @@ def test_a_restart_serves_at_once_and_revives_nothing(engine, keys):
 
 def test_a_killed_generator_loses_only_its_batch(each_database, engine):
     add_pictures(engine, {"ant": 9, "bee": 9})
-    use_quick_recipe(engine, steps=40)
+    use_quick_recipe(engine, steps=20)
     in_hand = select(sources.c.id).where(sources.c.id.not_in(select(tiles.c.source_id)))
     with serving() as server:
         eventually(

@@ -73,6 +73,8 @@ def missed() -> str:
 @refused_on(category)
 def change_category(category_id: int) -> Response:
     row, engine, action = _category(category_id), install.engine, request.form.get("action")
+    if row.corpus != Corpus.OWN and action != "delete":
+        abort(400, "Only your own categories can be changed.")
     if action == "rename":
         with field("name") as name:
             editing.rename_category(engine, category_id, name)

@@ -14,8 +14,8 @@ from captcha_server.challenges.sites import DEMO_SITE, list_sites
 from captcha_server.challenges.traffic import HOUR, Totals, summed, this_hour, totals, totals_by
 from captcha_server.corpus.readiness import shortage
 from captcha_server.db.schema import changes, traffic
+from captcha_server.operators.pool_health import pool_health
 from captcha_server.pool.recipe_book import list_recipes
-from captcha_server.pool.status import pool_health
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import paged, row_id
 from captcha_server.web.admin.install import install
