@@ -9,9 +9,9 @@ _VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k@176"
 _DINO = "facebook/dinov2-small@168"
 
 _DECOY = Recipe(
-    attack=Decoy(steps=39, momentum=0.7, stride=0.2, sparing=0.65, broad_colour=0.6),
+    attack=Decoy(steps=36, momentum=0.7, stride=0.2, sparing=0.65, broad_colour=0.4),
     epsilon=20,
-    alpha=0.72,
+    alpha=0.7,
     mask=0.635,
     sensitivity=0,
     clarity=19,
@@ -28,7 +28,7 @@ _DECOY = Recipe(
     judge="timm/resnet18.a1_in1k@160",
     easing=0.25,
     max_lean=0.65,
-    quality=78,
+    quality=80,
     subsampling="4:2:0",
 )
 

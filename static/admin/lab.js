@@ -89,6 +89,8 @@ form.addEventListener("submit", async (event) => {
   for (const refusal of form.querySelectorAll(".error")) refusal.textContent = "";
   form.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
   update(newer);
+  // On a phone the result lies below the form.
+  document.getElementById("job").scrollIntoView({ block: "nearest" });
 });
 
 form.addEventListener("input", ({ target }) => {
