@@ -1,6 +1,7 @@
 """Solvers that use no model. A sound pool holds all but the leaked corpus to guessing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -10,6 +11,9 @@ from captcha_server.audit.views import thumbnails, unit
 from captcha_server.balance import GRID_SIZE
 
 _SAME_PICTURE = 0.9
+_WATCHES = 4
+
+Solver = Callable[[Table], Iterator[Play]]
 
 
 def byte_length(table: Table, jpegs: Sequence[bytes]) -> Iterator[Play]:
@@ -25,6 +29,18 @@ def position(table: Table) -> Iterator[Play]:
     yield Play("the commonest answer", answers == commonest[half])
 
 
+def _in_watches(solver: Solver) -> Solver:
+    """Watch and play several runs of grids apart. With nothing to find, one alone can be lucky."""
+
+    def watching(table: Table) -> Iterator[Play]:
+        runs = zip(*(np.array_split(part, _WATCHES) for part in (table.question, table.members)), strict=True)
+        for plays in zip(*(solver(replace(table, question=q, members=m)) for q, m in runs), strict=True):
+            yield Play(plays[0].strategy, np.concatenate([play.passed for play in plays]))
+
+    return watching
+
+
+@_in_watches
 def counting(table: Table) -> Iterator[Play]:
     counts = np.zeros(table.asked.shape)
     np.add.at(counts, (table.members, table.question[:, None]), 1)
@@ -33,6 +49,7 @@ def counting(table: Table) -> Iterator[Play]:
     yield from table.cuts("share of showings under the question", shares, either_way=True)
 
 
+@_in_watches
 def co_occurrence(table: Table) -> Iterator[Play]:
     """Split each question's sources by who appears with whom. Any rule on a grid's true count shows there."""
     avoiding, meeting = np.zeros((2, *table.asked.shape))
