@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from sqlalchemy import ColumnElement, Connection, Engine, case, func, select
 
@@ -48,6 +48,7 @@ class Inventory:
                 sources.c.decoy_id,
                 sources.c.leased_until > now,
                 (rejections >= MAX_REJECTIONS) & (sources.c.rejected_at > now - REST_SECONDS),
+                rejections > 0,
                 tile_count,
                 tile_count.filter(is_worn(settings)),
             )
@@ -63,9 +64,10 @@ class Inventory:
         self.resting = 0
         self._stocked: Counter[Direction] = Counter()
         self._spare: dict[Direction, list[Job]] = defaultdict(list)
+        self._rejected: list[Job] = []
         self._worn: list[tuple[Job, bool]] = []
         self._tiled: list[Job] = []
-        for source_id, category, decoy, leased, resting, count, worn in rows:
+        for source_id, category, decoy, leased, resting, rejected, count, worn in rows:
             job = Job(source_id, (category, decoy))
             self.in_hand += leased
             self.resting += resting
@@ -75,11 +77,25 @@ class Inventory:
             if worn:
                 self._worn.append((job, resting))
             elif not resting:
-                (self._tiled if count else self._spare[job.direction]).append(job)
+                (self._tiled if count else self._rejected if rejected else self._spare[job.direction]).append(
+                    job
+                )
         self.serves = askable(self._stocked)
 
     def owed(self, wanted: int | None) -> Iterator[Job]:
         """Jobs, the most urgent first: up to the pool's depth, or towards `wanted` tiles at any depth."""
+        first = self._planned(wanted)
+        # A source that failed once mostly fails again. Once grids can be dealt, it waits for all other work.
+        if self.serves and (job := next(first, None)):
+            yield from chain([job], first)
+        else:
+            for job in self._rejected:
+                self._spare[job.direction].append(job)
+            yield from self._planned(wanted)
+            if wanted:
+                yield from (job for job in self._tiled if self.serves[job.direction])
+
+    def _planned(self, wanted: int | None) -> Iterator[Job]:
         planner = Planner(self._stocked, Counter({way: len(jobs) for way, jobs in self._spare.items()}))
         if not self.serves:  # Visitors are waiting, so no other tile may share these batches.
             yield from self._from_spare(planner.open_questions(budget=0))
@@ -87,8 +103,6 @@ class Inventory:
         yield from self._from_spare(planner.open_questions(wanted or math.inf))
         yield from self._renewals()
         yield from self._from_spare(planner.deepen(math.inf if wanted else self._depth))
-        if wanted:
-            yield from (job for job in self._tiled if self.serves[job.direction])
 
     def _from_spare(self, directions: Iterator[Direction]) -> Iterator[Job]:
         return (self._spare[way].pop(0) for way in directions if self._spare[way])

@@ -107,6 +107,23 @@ def test_a_blank_source_fails_the_clarity_floor(engine, generator):
     assert not rows(engine, select(tiles).join(sources).where(sources.c.name == "blank.png"))
 
 
+def test_a_rejected_source_waits_for_all_other_work(engine, settings):
+    add_pictures(engine, {"ant": 8, "bee": 8})
+    stock_without_noise(engine)
+    with engine.begin() as connection:
+        connection.execute(tiles.delete().where(tiles.c.source_id.in_([1, 2, 9, 10])))
+        connection.execute(sources.update().where(sources.c.id == 1).values(rejections=1, rejected_by=1))
+
+    def owed():
+        with engine.connect() as connection:
+            return {job.source_id for job in Inventory(connection, settings, Corpus.OWN, 1).owed(None)}
+
+    assert owed() in ({2, 9}, {2, 10})
+    with engine.begin() as connection:
+        connection.execute(sources.update().where(sources.c.id.in_(owed())).values(leased_until=2e10))
+    assert 1 in owed()
+
+
 def test_two_generators_never_claim_one_source_until_a_lease_lapses(each_database, engine, settings):
     add_pictures(engine, {"ant": 6, "bee": 6})
     recipe = use_quick_recipe(engine)
