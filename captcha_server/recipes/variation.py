@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,7 +19,6 @@ def settings_of(recipe: Recipe | Perturbation) -> dict[str, dict[str, Any]]:
     return {name: schema for name, schema in flat.items() if name not in ("attack", "name")}
 
 
-@cache
 def schemas_of(kind: type) -> dict[str, dict[str, Any]]:
     return dict(msgspec.json.schema_components([kind])[1][kind.__name__]["properties"])
 
