@@ -76,6 +76,6 @@ def test_sparing_keeps_noise_out_of_the_band_that_people_use(images):
 def test_easing_softens_only_the_tiles_that_overshoot():
     brightness = SimpleNamespace(features=lambda images: images.mean((2, 3)))
     judge = Head(brightness, truth=torch.zeros(3, 3), decoy=torch.full((3, 3), 0.8))
-    tiles = torch.tensor([0.3, 0.6, 1.0]).view(3, 1, 1, 1).expand(3, 3, 4, 4)
+    tiles = torch.tensor([0.3, 0.7, 1.2]).view(3, 1, 1, 1).expand(3, 3, 4, 4)
     eased = ease(judge, torch.zeros_like(tiles), tiles, most=0.45)
-    assert eased.mean((1, 2, 3)).tolist() == pytest.approx([0.3, 0.51, 0.55])
+    assert eased.mean((1, 2, 3)).tolist() == pytest.approx([0.3, 0.595, 0.66])
