@@ -1,5 +1,6 @@
 """A backbone made ready to be a surrogate or a judge."""
 
+import re
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,9 @@ from captcha_server.adversarial.backbones import Backbone, load_backbone
 from captcha_server.adversarial.tensors import Images
 from captcha_server.adversarial.tuning import tune
 from captcha_server.recipes.schema import split_model
+
+# A block's `drop_path` ends its residual branch, and is idle outside training. SigLIP's blocks have none.
+_BRANCH_END = re.compile(r"\.drop_path[12]?$|\.layers\.\d+\.(self_attn\.out_proj|mlp)$")
 
 
 class Network:
@@ -43,23 +47,13 @@ class Network:
         return normalize(self.backbone.encode(pixels)[0].flatten(1).float())
 
 
-class _DampedGradient(nn.Module):
-    def __init__(self, share: float) -> None:
-        super().__init__()
-        self.share = share
-
-    def forward(self, branch: Tensor) -> Tensor:
-        if branch.requires_grad:
-            branch.register_hook(lambda gradient: gradient * self.share)
-        return branch
-
-
 def _damp_residual_branches(model: nn.Module, share: float) -> None:
-    """The skip gradient method: gradients that favour the shortcuts carry over to other models better.
+    """The skip gradient method: gradients that favour the shortcuts carry over to other models better."""
 
-    A block's `drop_path` sits at the end of its residual branch and is idle outside training.
-    """
-    for module in list(model.modules()):
-        for name in ("drop_path", "drop_path1", "drop_path2"):
-            if hasattr(module, name):
-                setattr(module, name, _DampedGradient(share))
+    def damp(_: nn.Module, inputs: object, branch: Tensor) -> None:
+        if branch.requires_grad:
+            branch.register_hook(lambda gradient: gradient * share)
+
+    for name, module in model.named_modules():
+        if _BRANCH_END.search(name):
+            module.register_forward_hook(damp)

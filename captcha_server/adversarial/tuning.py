@@ -19,6 +19,9 @@ def freeze(model: Model, side: int, device: torch.device) -> Model:
     """Freeze the weights, fold batch norm and go channels-last. Results stay the same in float32."""
     model.eval().requires_grad_(False)
     fold_batch_norm(model, torch.rand(1, 3, side, side))
+    for module in model.modules():
+        if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+            module.register_forward_pre_hook(_sequence_first)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model
 
@@ -31,8 +34,24 @@ def tune(model: Model, side: int, device: torch.device) -> Model:
     if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         # Even where the CPU has it, bfloat16 slows some architectures, so time both.
         probe = torch.rand(2, 3, side, side)
-        return min(model, copy.deepcopy(model).bfloat16(), key=lambda candidate: _seconds(candidate, probe))
+        halved = _with_plain_attention(copy.deepcopy(model).bfloat16())
+        return min(model, halved, key=lambda candidate: _seconds(candidate, probe))
     return model
+
+
+def _with_plain_attention(model: Model) -> Model:
+    """In bfloat16 on a CPU, PyTorch's fused attention takes five times as long as plain matrix products."""
+    for module in list[Any](model.modules()):
+        if hasattr(module, "fused_attn"):  # timm
+            module.fused_attn = False
+        if hasattr(module, "set_attn_implementation"):  # transformers
+            module.set_attn_implementation("eager")
+    return model
+
+
+def _sequence_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Otherwise frozen attention copies its weights once for every token."""
+    return tuple(part.transpose(0, 1).contiguous().transpose(0, 1) for part in inputs)
 
 
 def fold_batch_norm(model: nn.Module, probe: Tensor) -> None:
