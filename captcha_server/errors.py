@@ -14,6 +14,11 @@ class UnusableError(Exception):
     """Why one file cannot be used, in words that follow its name."""
 
 
-def first_line(error: BaseException | None) -> str:
+def first_line(error: object) -> str:
     """A library's message, cut to fit in one of ours."""
     return str(error).strip().partition("\n")[0]
+
+
+def cause_of(error: BaseException) -> str:
+    """The first line of a database driver's own message, without the statement that SQLAlchemy adds."""
+    return first_line(getattr(error, "orig", None) or error)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -34,6 +34,12 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     proof_seconds: Annotated[int, Meta(ge=0, le=600)] = 20
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
     test_keys: bool = False
+    metrics_token: Annotated[str, Meta(pattern=r"^[\w.~+/-]{16,}=*$")] | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    def device_file(self, suffix: str) -> Path:
+        """State that generators share only if they run on the same device."""
+        return self.data_dir / f"{self.device.replace(':', '')}.{suffix}"
 
     @property
     def solver_models(self) -> list[str]:

@@ -21,14 +21,22 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgresql", action="store_true", help="Give every test PostgreSQL in place of SQLite."
+    )
+
+
 @pytest.fixture(autouse=True)
-def data_dir(tmp_path, monkeypatch):
+def data_dir(request, tmp_path, monkeypatch):
     """No test sees the settings or the data of whoever runs it."""
     for name in [name for name in os.environ if name.startswith("CAPTCHA_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("CAPTCHA_GRID_HASHES", "64")  # Real work, but little of it.
     monkeypatch.setenv("CAPTCHA_AUDIT_SAMPLE", "0")
+    if request.config.getoption("postgresql") and not request.node.get_closest_marker("sqlite"):
+        monkeypatch.setenv("CAPTCHA_DATABASE_URL", fresh_database(request.getfixturevalue("postgres")))
     return tmp_path / "data"
 
 
@@ -40,6 +48,7 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def each_database(request, data_dir, monkeypatch):
+    monkeypatch.delenv("CAPTCHA_DATABASE_URL", raising=False)
     if request.param == "postgresql":
         monkeypatch.setenv("CAPTCHA_DATABASE_URL", fresh_database(request.getfixturevalue("postgres")))
 
@@ -64,6 +73,23 @@ def app(engine, settings):
     app = create_app(settings)
     yield app
     app.extensions["gate"].ledger.flush()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def elsewhere(request, tmp_path, monkeypatch):
+    """Call it to turn commands to a second, empty install. It returns that one's engine and settings."""
+    engines = []
+
+    def move():
+        monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "elsewhere"))
+        url = request.param == "postgresql" and fresh_database(request.getfixturevalue("postgres"))
+        monkeypatch.setenv("CAPTCHA_DATABASE_URL", url or "")
+        engines.append(open_database(read_settings()))
+        return engines[-1], read_settings()
+
+    yield move
+    for engine in engines:
+        engine.dispose()
 
 
 @pytest.fixture

@@ -50,5 +50,6 @@ def test_a_database_from_a_newer_release_is_refused_untouched(each_database, eng
     assert rows(engine, text("SELECT * FROM alembic_version")) == [("9999",)]
 
 
+@pytest.mark.sqlite
 def test_only_its_owner_can_read_the_database(engine, data_dir):
     assert {stat.S_IMODE(file.stat().st_mode) for file in data_dir.glob("captcha.db*")} == {0o600}

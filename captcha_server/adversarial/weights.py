@@ -1,11 +1,47 @@
 """Finding a model's files, in a local folder or on the model hub."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from captcha_server.errors import CaptchaError, first_line
+
+
+def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str] = ()) -> Path:
+    """Download a model into the hub's cache, or into a folder for CAPTCHA_MODELS_DIR. Returns where it is."""
+
+    def fetch(filename: str) -> Path:
+        if folder and not Path(folder, model, filename).is_file():
+            _download(model, filename, folder / model)
+        return model_file(model, filename, folder)
+
+    config = fetch("config.json")
+    for filename in filenames or _needed_files(config):
+        fetch(filename)
+    return config.parent
+
+
+def is_present(model: str, models_dir: Path | None) -> bool:
+    """Whether a backbone would load without the network."""
+
+    def found(filename: str) -> Path | None:
+        local = models_dir or Path(model).is_absolute()
+        path = Path(models_dir or "", model, filename) if local else try_to_load_from_cache(model, filename)
+        return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+
+    return bool((config := found("config.json")) and all(map(found, _needed_files(config))))
+
+
+def _needed_files(config_file: Path) -> list[str]:
+    """What a backbone reads beside its configuration."""
+    config = json.loads(config_file.read_bytes())
+    return [
+        "model.safetensors",
+        *([] if "pretrained_cfg" in config else ["preprocessor_config.json"]),
+        *(["tokenizer.json"] if config.get("model_type") == "siglip" else []),
+    ]
 
 
 def model_folder(model: str, filenames: Sequence[str], models_dir: Path | None) -> Path:
@@ -21,9 +57,13 @@ def model_file(model: str, filename: str, models_dir: Path | None) -> Path:
         if not path.is_file():
             raise CaptchaError(f"The model {model} needs the file {path}, which does not exist.")
         return path
+    return _download(model, filename)
+
+
+def _download(model: str, filename: str, folder: Path | None = None) -> Path:
     try:
-        cached = try_to_load_from_cache(model, filename)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename))
+        cached = None if folder else try_to_load_from_cache(model, filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename, local_dir=folder))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = first_line(error)
         raise CaptchaError(f"Cannot download {filename} of the model {model}: {cause}") from error

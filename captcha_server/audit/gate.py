@@ -82,6 +82,13 @@ def keep_gate(engine: Engine, settings: Settings, saved: SavedRecipe) -> Verdict
     return verdict
 
 
+def gate_model(saved: SavedRecipe) -> str:
+    for model in MODELS:
+        if not saved.recipe.has_seen(model):
+            return model
+    raise CaptchaError(f"Recipe {saved} cannot pass the gate: it uses all of {', '.join(MODELS)}.")
+
+
 def _evidence(sample: "Sample", saved: SavedRecipe, settings: Settings) -> float:
     """The further from balance of the tiles as served and blurred, since a blur undoes fine noise."""
     import numpy as np
@@ -90,11 +97,12 @@ def _evidence(sample: "Sample", saved: SavedRecipe, settings: Settings) -> float
     from captcha_server.audit.sights import look
     from captcha_server.audit.views import BLURRED, PLAIN
 
-    model = next((model for model in MODELS if not saved.recipe.has_seen(model)), None)
-    if model is None:
-        raise CaptchaError(f"Recipe {saved} cannot pass the gate: it uses all of {', '.join(MODELS)}.")
     [sight] = look(
-        model, [sample], choose_device(settings.device), settings.models_dir, views=(PLAIN, BLURRED)
+        gate_model(saved),
+        [sample],
+        choose_device(settings.device),
+        settings.models_dir,
+        views=(PLAIN, BLURRED),
     )
     category, decoy = np.array([(source.category, source.decoy) for source in sample.sources]).T
     # The means include each source itself, so that clean pictures score 1 even where categories look alike.

@@ -13,7 +13,7 @@ from captcha_server.adversarial.weights import model_folder
 from captcha_server.audit.playing import Scores, Table
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-_FILES = (
+FILES = (
     "config.json",
     "model.safetensors",
     "preprocessor_config.json",
@@ -27,7 +27,7 @@ _FILES = (
 
 class VisionLanguageModel:
     def __init__(self, device: torch.device, models_dir: Path | None = None) -> None:
-        folder = model_folder(MODEL, _FILES, models_dir)
+        folder = model_folder(MODEL, FILES, models_dir)
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._processor = transformers.AutoProcessor.from_pretrained(folder)

@@ -64,10 +64,14 @@ class QueuedJob(NamedTuple):
 
 def submit(engine: Engine, kind: str, order: dict[str, Any]) -> int:
     with engine.begin() as connection:
-        old = jobs.c.created_at < time.time() - _KEPT_SECONDS
-        connection.execute(jobs.delete().where(old, jobs.c.state != State.OPEN))
-        insert = jobs.insert().values(kind=kind, order=order, state=State.OPEN, created_at=time.time())
-        return int(connection.execute(insert.returning(jobs.c.id)).scalar_one())
+        return add_job(connection, kind, order)
+
+
+def add_job(connection: Connection, kind: str, order: dict[str, Any]) -> int:
+    old = jobs.c.created_at < time.time() - _KEPT_SECONDS
+    connection.execute(jobs.delete().where(old, jobs.c.state != State.OPEN))
+    insert = jobs.insert().values(kind=kind, order=order, state=State.OPEN, created_at=time.time())
+    return int(connection.execute(insert.returning(jobs.c.id)).scalar_one())
 
 
 def find_job(connection: Connection, condition: ColumnElement[bool]) -> QueuedJob | None:

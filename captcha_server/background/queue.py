@@ -1,35 +1,55 @@
 """The Huey queue. Its one task tells a generator to look in the database for what is owed."""
 
+import logging
 from collections.abc import Callable
 
-from huey import Huey, PostgresHuey, SqliteHuey, crontab
+from huey import Huey, PostgresHuey, SqliteHuey
 from sqlalchemy import Engine
 
+from captcha_server.db import alone
+from captcha_server.errors import first_line
 from captcha_server.settings import Settings
 
 _MOST_PENDING = 8  # Enough to wake several generators, and a bound while none runs.
+
+log = logging.getLogger(__name__)
 
 
 class Queue:
     def __init__(self, engine: Engine, settings: Settings, work: Callable[[], bool] = lambda: False) -> None:
         """`work` does one piece of work, and says whether there may be more."""
-        self.huey = _connect(engine, settings)
+        self.huey, self._failure = _connect(engine, settings), engine.dialect.loaded_dbapi.Error
 
         def look_for_work() -> None:
-            if work() and not self.huey.pending_count():
+            if work():
+                self.wake()  # An idle generator can help, and will wake the next.
+                while work():
+                    pass
+
+        # Every generator's clock ticks once a minute, but no tick is queued behind another.
+        self._task = self.huey.periodic_task(lambda _: self._has_room(1))(look_for_work)
+
+    def wake(self) -> None:
+        """A call that is lost costs a minute at most, so it fails nobody's request."""
+        try:
+            if self._has_room(_MOST_PENDING):
                 self._task()
+        except self._failure as error:
+            log.warning("The queue is unavailable: %s", first_line(error))
 
-        self._task = self.huey.periodic_task(crontab(minute="*"))(look_for_work)
+    def wake_after(self, seconds: float) -> None:
+        self._task.schedule(delay=seconds)
 
-    def wake(self, after: float = 0) -> None:
-        if after:
-            self._task.schedule(delay=after)
-        elif self.huey.pending_count() < _MOST_PENDING:
-            self._task()
+    def _has_room(self, most: int) -> bool:
+        try:
+            return bool(self.huey.pending_count() < most)
+        except self._failure:
+            return True  # Huey connects anew for the next call.
 
 
 def _connect(engine: Engine, settings: Settings) -> Huey:
-    if engine.dialect.name == "sqlite":
-        return SqliteHuey("captcha", results=False, filename=str(settings.data_dir / "queue.db"))
-    dsn = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
-    return PostgresHuey("captcha", results=False, dsn=dsn)
+    with alone(engine):  # Processes that create Huey's tables at once would collide.
+        if engine.dialect.name == "sqlite":
+            return SqliteHuey("captcha", results=False, filename=str(settings.data_dir / "queue.db"))
+        dsn = engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        return PostgresHuey("captcha", results=False, dsn=dsn)

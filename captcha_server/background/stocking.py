@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from sqlalchemy import Engine
+from sqlalchemy.exc import OperationalError
 
 from captcha_server.audit.gate import keep_gate
 from captcha_server.background.presence import report_presence
@@ -56,6 +57,8 @@ class Stocker:
             started = time.monotonic()
             hopeless = verdict and verdict.is_hopeless
             admitted = None if hopeless else self._generator.run_batch(corpus, saved=saved, pause=pause)
+        except (OperationalError, OSError):
+            raise  # No fault of the recipe's.
         except Exception as error:
             rest = min(2 * rest, _LONGEST_REST) if saved.fault else _FIRST_REST
             self._rests[saved.id] = time.time() + rest, rest

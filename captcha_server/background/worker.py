@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Engine, Update, exists, select
+from sqlalchemy import Connection, Engine, Update, exists, select
+from sqlalchemy.exc import OperationalError
 
 from captcha_server.audit.records import latest_audits
 from captcha_server.background.jobs import (
@@ -16,22 +17,23 @@ from captcha_server.background.jobs import (
     Kind,
     QueuedJob,
     State,
+    add_job,
     claim_job,
     find_job,
     record,
-    submit,
 )
-from captcha_server.background.presence import report_presence
+from captcha_server.background.presence import present
 from captcha_server.background.queue import Queue
 from captcha_server.background.stocking import Stocker
 from captcha_server.background.tasks import perform
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.corpus.importing import settle
 from captcha_server.corpus.readiness import fingerprint
-from captcha_server.db import open_database
+from captcha_server.db import alone, open_database
 from captcha_server.db.schema import Corpus, jobs, recipes, sources
 from captcha_server.db.service import chosen_recipes, servable
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, cause_of
+from captcha_server.pool.batches import forget_batch
 from captcha_server.pool.bench import Bench
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.leases import LEASE_SECONDS, renewing
@@ -39,7 +41,7 @@ from captcha_server.pool.turns import background_turn
 from captcha_server.settings import Settings
 
 _SECONDS_BETWEEN_LOOKS = 0.3
-_SECONDS_BETWEEN_SIGNS = 20
+_SECONDS_BETWEEN_TRIES = 5
 _SECONDS_BETWEEN_AUDITS = 3600
 
 log = logging.getLogger(__name__)
@@ -51,22 +53,24 @@ class Worker:
         self._generator = Generator(engine, settings)
         self._stocker = Stocker(engine, settings, self._generator)
         self._look_up = _now_and_then(self._run_urgent_jobs, _SECONDS_BETWEEN_LOOKS)
-        self._show_presence = _now_and_then(lambda: report_presence(engine, settings), _SECONDS_BETWEEN_SIGNS)
 
     def work(self) -> bool:
         """Do the most urgent thing. False if there was nothing to do."""
-        with background_turn(self._settings.data_dir):
-            self._show_presence()
-            self._settle_uploads()
-            return (
-                self._run_job(URGENT)
-                or self._run_job(list(Kind))
-                or self._stocker.step(self._look_up)
-                or self._order_audit()
-            )
+        try:
+            with background_turn(self._settings):
+                self._settle_uploads()
+                return (
+                    self._run_job(URGENT)
+                    or self._run_job(list(Kind))
+                    or self._stocker.step(self._look_up)
+                    or self._order_audit()
+                )
+        except (OperationalError, OSError) as error:
+            log.error("The generator is waiting for its database or disk: %s", cause_of(error))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+            return True
 
     def _run_urgent_jobs(self) -> None:
-        self._show_presence()
         while self._run_job(URGENT):
             pass
 
@@ -89,7 +93,8 @@ class Worker:
                 save(share)
             if result is not None:
                 record(self._engine, job, result=result)
-            self._show_presence() if job.kind in URGENT else self._look_up()
+            if job.kind not in URGENT:
+                self._look_up()
 
         def lease() -> Update:
             return job.update().values(leased_until=time.time() + LEASE_SECONDS)
@@ -103,7 +108,7 @@ class Worker:
             result = perform(
                 Bench(self._engine, self._settings, self._generator, progress), job.kind, job.order
             )
-        except CancelledError:
+        except (CancelledError, OperationalError):
             raise
         except Exception as error:
             log.error("The %s job failed. %s", job.kind, error, exc_info=not isinstance(error, CaptchaError))
@@ -113,21 +118,29 @@ class Worker:
     def _order_audit(self) -> bool:
         """Audit each serving recipe that has not been since the corpus last changed."""
         with self._engine.connect() as connection:
-            last = find_job(connection, jobs.c.kind == Kind.AUDIT)
-            if not self._settings.audit_sample or (
-                last and last.created_at > time.time() - _SECONDS_BETWEEN_AUDITS
-            ):
+            if not self._settings.audit_sample or _audited_lately(connection):
                 return False
             stock, corpus_now = servable(connection, Corpus.OWN), fingerprint(connection)
             serving = {stock.recipe_for(recipe_id) for recipe_id in chosen_recipes(connection)} - {None}
             current = {
                 key for key, audit in latest_audits(connection).items() if audit.fingerprint == corpus_now
             }
-        for recipe_id in serving - current:
-            submit(
-                self._engine, Kind.AUDIT, {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample}
-            )
-        return bool(serving - current)
+        with alone(self._engine) as connection:
+            due = (
+                set() if _audited_lately(connection) else serving - current
+            )  # Another generator may be first.
+            for recipe_id in due:
+                add_job(
+                    connection,
+                    Kind.AUDIT,
+                    {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample},
+                )
+        return bool(due)
+
+
+def _audited_lately(connection: Connection) -> bool:
+    last = find_job(connection, jobs.c.kind == Kind.AUDIT)
+    return bool(last and last.created_at > time.time() - _SECONDS_BETWEEN_AUDITS)
 
 
 def run_worker(settings: Settings) -> None:
@@ -137,8 +150,10 @@ def run_worker(settings: Settings) -> None:
         connection.execute(recipes.update().values(fault=None))
     queue = Queue(engine, settings, Worker(engine, settings).work)
     queue.wake()
-    queue.wake(after=LEASE_SECONDS + 1)  # For what a generator that died had in hand.
-    queue.huey.create_consumer(max_delay=0.5).run()
+    queue.wake_after(LEASE_SECONDS + 1)  # For what a generator that died had in hand.
+    with present(engine, settings):
+        queue.huey.create_consumer(max_delay=0.5).run()
+    forget_batch(settings)
     # The batch in hand is lost by design, and PyTorch can abort an ordinary exit in the middle of one.
     os._exit(0)
 

@@ -9,14 +9,11 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, func, select
+from sqlalchemy import ClauseElement, Connection, Text, bindparam, func, select
 
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import buckets
 from captcha_server.db.upserts import dialect_insert
-
-_READ = select(buckets.c.key, buckets.c.drained_at).where(
-    buckets.c.key.in_(bindparam("keys", expanding=True))
-)
 
 
 class Bucket(NamedTuple):
@@ -27,23 +24,22 @@ class Bucket(NamedTuple):
 
 
 def levels(connection: Connection, wanted: Sequence[Bucket]) -> list[float]:
-    rows = connection.execute(_READ, {"keys": [bucket.key for bucket in wanted]})
-    return _levels(wanted, dict(rows.all()), time.time())
+    keys = {f"key{place}": bucket.key for place, bucket in enumerate(wanted)}
+    return _levels(wanted, dict(_reading(len(wanted)).rows(connection, keys)), time.time())
 
 
 def pour(connection: Connection, drops: Mapping[Bucket, float]) -> list[float]:
     """Add to each bucket, or take from it, and return the new levels. The caller commits or rolls back."""
-    now = time.time()
-    rows = [
-        {
-            "key": bucket.key,
-            "poured_at": now,
-            "drained_at": now + count * bucket.seconds_a_drop,
-            "ceiling": now + bucket.brim * bucket.seconds_a_drop,
+    now, values = time.time(), dict[str, object]()
+    # In one order, or two workers could deadlock.
+    for place, (bucket, count) in enumerate(sorted(drops.items())):
+        values |= {
+            f"key{place}": bucket.key,
+            f"poured_at{place}": now,
+            f"drained_at{place}": now + count * bucket.seconds_a_drop,
+            f"ceiling{place}": now + bucket.brim * bucket.seconds_a_drop,
         }
-        for bucket, count in sorted(drops.items())  # In one order, or two workers could deadlock.
-    ]
-    return _levels(list(drops), dict(connection.execute(_upsert(connection.dialect.name), rows).all()), now)
+    return _levels(list(drops), dict(_pouring(len(drops)).rows(connection, values)), now)
 
 
 def forget_drained(connection: Connection) -> None:
@@ -60,14 +56,25 @@ def _levels(wanted: Sequence[Bucket], drained_at: Mapping[str, float], now: floa
 
 
 @cache
-def _upsert(dialect: str) -> Executable:
-    insert = dialect_insert(dialect, buckets)
-    least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
-    new = insert.excluded
-    drained_at = least(
-        new.ceiling, greatest(buckets.c.drained_at, new.poured_at) + new.drained_at - new.poured_at
-    )
-    upsert: Executable = insert.on_conflict_do_update(
-        index_elements=[buckets.c.key], set_={"drained_at": drained_at, "poured_at": new.poured_at}
-    ).returning(buckets.c.key, buckets.c.drained_at)
-    return upsert
+def _reading(count: int) -> Prepared:
+    keys = [bindparam(f"key{place}", type_=Text) for place in range(count)]
+    return Prepared(lambda _: select(buckets.c.key, buckets.c.drained_at).where(buckets.c.key.in_(keys)))
+
+
+@cache
+def _pouring(count: int) -> Prepared:
+    def build(dialect: str) -> ClauseElement:
+        rows = [
+            {c.name: bindparam(f"{c.name}{place}", type_=c.type) for c in buckets.c} for place in range(count)
+        ]
+        insert = dialect_insert(dialect, buckets).values(rows)
+        least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
+        new = insert.excluded
+        drained_at = least(
+            new.ceiling, greatest(buckets.c.drained_at, new.poured_at) + new.drained_at - new.poured_at
+        )
+        return insert.on_conflict_do_update(
+            index_elements=[buckets.c.key], set_={"drained_at": drained_at, "poured_at": new.poured_at}
+        ).returning(buckets.c.key, buckets.c.drained_at)
+
+    return Prepared(build)

@@ -1,56 +1,86 @@
-"""One process's view of the pool, kept in memory so that issuing a challenge writes nothing."""
+"""One process's view of the pool, kept in memory so that dealing a grid reads little and writes nothing."""
 
 import threading
+import time
 from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.grids import Deck, Grid
+from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import Corpus, pool_state, tile_pictures
 
 _CACHED_TILES = 4000  # At most 32 MB.
-_VERSION = select(pool_state.c.version)
-_JPEGS = select(tile_pictures).where(tile_pictures.c.tile_id.in_(bindparam("ids", expanding=True)))
+_QUICK_LOAD_SECONDS = 0.02
+_REST_A_SECOND_OF_LOADING = 500
+_DRAWS_BEFORE_RELOADING = 4
+_CHANGES = Prepared(lambda _: select(pool_state.c.version, pool_state.c.restocks))
+_PLACES = [f"tile{place}" for place in range(GRID_SIZE)]
+_JPEGS = Prepared(
+    lambda _: select(tile_pictures).where(tile_pictures.c.tile_id.in_([*map(bindparam, _PLACES)]))
+)
+
+
+class _Loaded(NamedTuple):
+    deck: Deck
+    restocks: int
+    rests_until: float
+    """A large deck is slow to load, so it does not follow every batch that the generator stores."""
 
 
 class Dealer:
     def __init__(self) -> None:
-        self._decks: dict[tuple[Corpus, int | None], tuple[int, Deck]] = {}
+        self._version = -1
+        self._decks: dict[tuple[Corpus, int | None], _Loaded] = {}
         self._jpegs: dict[int, bytes] = {}
         self._reloading = threading.Lock()
 
     def deck(self, connection: Connection, site: Site) -> Deck:
         """The operator's corpus if it can form a challenge; or else the starter, where that is allowed."""
-        version = connection.execute(_VERSION).scalar_one()
-        deck = self._current(connection, Corpus.OWN, site, version)
-        return (
-            deck
-            if deck or not site.gets_starter
-            else self._current(connection, Corpus.STARTER, site, version)
-        )
+        [changes] = _CHANGES.rows(connection)
+        if deck := self._current(connection, (Corpus.OWN, site.recipe_id), *changes):
+            return deck
+        if site.gets_starter and (
+            deck := self._current(connection, (Corpus.STARTER, site.recipe_id), *changes)
+        ):
+            return deck
+        raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
 
-    def deal(self, connection: Connection, site: Site) -> tuple[Grid, list[bytes]] | None:
-        """A grid and its tiles as stored, or None from an empty pool."""
-        while deck := self.deck(connection, site):
-            grid = deck.draw()
+    def deal(self, connection: Connection, site: Site) -> tuple[Grid, list[bytes]]:
+        """A grid and its tiles as stored."""
+        draws = count(1)
+        while True:
+            grid = self.deck(connection, site).draw()
             if jpegs := self._load(connection, grid.tile_ids):
                 return grid, jpegs
-            self._decks = {}  # A tile was retired a moment ago.
-        return None
+            if next(draws) >= _DRAWS_BEFORE_RELOADING:  # Many of its tiles have been replaced.
+                self._decks = {}
 
-    def _current(self, connection: Connection, corpus: Corpus, site: Site, version: int) -> Deck:
+    def _current(
+        self, connection: Connection, key: tuple[Corpus, int | None], version: int, restocks: int
+    ) -> Deck:
         with self._reloading:
-            loaded = self._decks.get(key := (corpus, site.recipe_id))
-            if loaded is None or loaded[0] < version:
-                loaded = self._decks[key] = version, Deck.load(connection, *key)
-            return loaded[1]
+            if version > self._version:  # After a restore, even a tile's id can mean another picture.
+                self._version, self._decks, self._jpegs = version, {}, {}
+            loaded, now = self._decks.get(key), time.monotonic()
+            if loaded is None or (loaded.restocks < restocks and loaded.rests_until <= now):
+                deck, seconds = Deck.load(connection, *key), time.monotonic() - now
+                rest = _REST_A_SECOND_OF_LOADING * max(0, seconds - _QUICK_LOAD_SECONDS) if deck else 0
+                loaded = self._decks[key] = _Loaded(deck, restocks, now + rest)
+                if deck:
+                    self._jpegs = {}  # Retired tiles would fill it in time.
+            return loaded.deck
 
     def _load(self, connection: Connection, tile_ids: Sequence[int]) -> list[bytes] | None:
-        if len(self._jpegs) > _CACHED_TILES:
-            self._jpegs = {}  # Draws are uniform, so no tile deserves its place more than another.
         cache = self._jpegs
-        if missing := [tile_id for tile_id in tile_ids if tile_id not in cache]:
-            cache.update(connection.execute(_JPEGS, {"ids": missing}).all())
-        jpegs = [cache[tile_id] for tile_id in tile_ids if tile_id in cache]
-        return jpegs if len(jpegs) == len(tile_ids) else None
+        if all(tile_id in cache for tile_id in tile_ids):
+            return [cache[tile_id] for tile_id in tile_ids]
+        found = dict(_JPEGS.rows(connection, dict(zip(_PLACES, tile_ids, strict=True))))
+        if len(cache) < _CACHED_TILES:
+            cache.update(found)
+        return [found[tile_id] for tile_id in tile_ids] if len(found) == len(tile_ids) else None

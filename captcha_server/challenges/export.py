@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Engine, select
 
 from captcha_server.challenges.dealer import Dealer
+from captcha_server.challenges.refusals import RefusedError
 from captcha_server.challenges.sites import DEMO_SITE
 from captcha_server.db.schema import source_pictures
 from captcha_server.errors import CaptchaError
@@ -16,13 +17,13 @@ def export_challenges(engine: Engine, folder: Path, count: int) -> int:
     dealer, written, lines = Dealer(), set(), []
     with engine.connect() as connection:
         for _ in range(count):
-            dealt = dealer.deal(connection, DEMO_SITE)
-            if dealt is None:
+            try:
+                grid, jpegs = dealer.deal(connection, DEMO_SITE)
+            except RefusedError as error:
                 raise CaptchaError(
                     "The pool cannot form a challenge yet. Run `generate` or `serve` first, "
                     "with a recipe that passes the gate."
-                )
-            grid, jpegs = dealt
+                ) from error
             for source_id, tile_id, jpeg in zip(grid.source_ids, grid.tile_ids, jpegs, strict=True):
                 if tile_id not in written:
                     clean = select(source_pictures.c.png).where(source_pictures.c.source_id == source_id)

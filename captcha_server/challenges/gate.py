@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import Engine
@@ -14,7 +15,7 @@ from captcha_server.challenges.limits import Limits
 from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.proof_route import ProofRoute
 from captcha_server.challenges.puzzles import Task
-from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.challenges.refusals import RefusedError
 from captcha_server.challenges.sites import DEMO_SITE, Site
 from captcha_server.challenges.tickets import GridTicket, History, HistoryTicket, Seal, redeem
 from captcha_server.challenges.tokens import Pass, Purpose, Tokens
@@ -58,8 +59,9 @@ class Gate:
         self.proofs = ProofRoute(engine, settings, self._dealer, self._toll, self.tokens, self.ledger)
 
     def is_ready(self) -> bool:
-        with self._engine.connect() as connection:
+        with suppress(RefusedError), self._engine.connect() as connection:
             return bool(self._dealer.deck(connection, DEMO_SITE))
+        return False
 
     def visitor(self, sitekey: str, hostname: str, address: str) -> Visitor:
         return Visitor(sitekey, hostname, client_hash(self._client_secret, address))
@@ -67,8 +69,7 @@ class Gate:
     def puzzle(self, visitor: Visitor) -> tuple[Task, Site]:
         with self._engine.connect() as connection:
             site = visitor.site(connection)
-            if not self._dealer.deck(connection, site):
-                raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
+            self._dealer.deck(connection, site)  # Nobody should work for a grid that cannot be dealt.
             return self._toll.task(visitor, Limits(site, visitor.client).terms(connection)), site
 
     def issue(
@@ -79,13 +80,11 @@ class Gate:
         past = earlier.history if earlier else History()
         with self._engine.connect() as connection:
             site = visitor.site(connection)
-            if not (dealt := self._dealer.deal(connection, site)):
-                raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
+            grid, tiles = self._dealer.deal(connection, site)
             if earlier:
                 redeem(connection, earlier)
             terms = self._toll.collect(connection, visitor, site, paid, failure=not past.first_grid)
             connection.commit()
-        grid, tiles = dealt
         self.ledger.record_showing(grid)
         self.ledger.count(site.sitekey, grid.recipe_id, grids=1)
         step, seconds = 2 if past.first_grid else 1, self._settings.challenge_seconds
@@ -113,7 +112,7 @@ class Gate:
         with self._engine.begin() as connection:
             limits = Limits(visitor.site(connection), ticket.client)
             # Terms are read again, so that grids saved up before a step-up do not escape it.
-            unfinished = not past.first_grid and max(ticket.grids, limits.terms(connection).grids) > 1
+            unfinished = not past.first_grid and (ticket.grids > 1 or limits.terms(connection).grids > 1)
             passed = past.first_right and not wrong and not unfinished
             redeem(connection, ticket)
             if passed:

@@ -1,82 +1,142 @@
-"""Counting what visitors saw, learned and missed in memory, and writing it in batches."""
+"""Counting in memory, and writing in batches. What cannot be written now waits for the next batch."""
 
+import atexit
 import logging
 import threading
+import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 from sqlalchemy import Engine, Table, bindparam
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from captcha_server.challenges.buckets import forget_drained
 from captcha_server.challenges.grids import Grid
 from captcha_server.challenges.misses import count_misses
+from captcha_server.challenges.replies import add_replies, cells
 from captcha_server.challenges.tickets import forget_expired
-from captcha_server.challenges.traffic import Slot, add_traffic, this_hour
+from captcha_server.challenges.traffic import Slot, add_traffic, roll_up, this_hour
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import sources, tiles
+from captcha_server.errors import cause_of
 
-_FLUSH_SECONDS = 2
+_SECONDS_BETWEEN_BATCHES = 2
+_SECONDS_BETWEEN_PRUNINGS = 60
+_ROWS_A_BATCH = 500  # So a large pool costs no more writing than a small one: its counts just wait longer.
+
+Writer = Callable[[Engine, Mapping[Any, int]], None]
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Page:
-    counts: dict[tuple[Table, str], Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
-    traffic: dict[Slot, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    misses: list[tuple[str, Sequence[int]]] = field(default_factory=list)
+def _counter(table: Table, column: str) -> Writer:
+    update = table.update().where(table.c.id == bindparam("row"))
+    statement = Prepared(lambda _: update.values({column: table.c[column] + bindparam("count")}))
+
+    def write(engine: Engine, counts: Mapping[int, int]) -> None:
+        # In id order, and a transaction each, or two workers could deadlock on PostgreSQL.
+        with engine.begin() as connection:
+            statement.run_each(connection, [{"row": row, "count": n} for row, n in sorted(counts.items())])
+
+    return write
+
+
+def _traffic(engine: Engine, counts: Mapping[tuple[Slot, str], int]) -> None:
+    by_slot: dict[Slot, Counter[str]] = defaultdict(Counter)
+    for (slot, name), count in counts.items():
+        by_slot[slot][name] = count
+    with engine.begin() as connection:
+        add_traffic(connection, by_slot)
+
+
+def _misses(engine: Engine, reports: Iterable[tuple[str, Sequence[int]]]) -> None:
+    for client, missed in reports:
+        count_misses(engine, client, missed)
+
+
+_SHOWINGS, _REVEALS = _counter(sources, "showings"), _counter(sources, "reveals")
+_TILE_SHOWINGS = _counter(tiles, "showings")
 
 
 class Ledger:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
-        self._page: _Page | None = None
+        self._counting, self._writing = threading.Lock(), threading.Lock()
+        self._unwritten: dict[Writer, Counter[Any]] = {
+            writer: Counter()
+            for writer in (_traffic, add_replies, _SHOWINGS, _TILE_SHOWINGS, _REVEALS, _misses)
+        }
+        self._batch_is_due = False
+        self._pruned_at = 0.0
+        atexit.register(self.flush)
 
     def count(self, sitekey: str, recipe_id: int, **counts: int) -> None:
-        with self._lock:
-            self._open_page().traffic[Slot(this_hour(), sitekey, recipe_id)].update(counts)
+        slot = Slot(this_hour(), sitekey, recipe_id)
+        self._add(_traffic, [(slot, name) for name, happened in counts.items() if happened])
+
+    def record_reply(self, endpoint: str, outcome: str, seconds: float) -> None:
+        self._add(add_replies, cells(endpoint, outcome, seconds))
 
     def record_showing(self, grid: Grid) -> None:
-        with self._lock:
-            page = self._open_page()
-            page.counts[sources, "showings"].update(grid.source_ids)
-            page.counts[tiles, "showings"].update(grid.tile_ids)
+        self._add(_SHOWINGS, grid.source_ids)
+        self._add(_TILE_SHOWINGS, grid.tile_ids)
 
     def record_pass(self, revealed: Sequence[int], client: str, missed: Sequence[int]) -> None:
-        with self._lock:
-            page = self._open_page()
-            page.counts[sources, "reveals"].update(revealed)
-            if missed:
-                page.misses.append((client, missed))
+        self._add(_REVEALS, revealed)
+        if missed:
+            self._add(_misses, [(client, tuple(missed))])
 
     def flush(self) -> None:
-        with self._lock:
-            page, self._page = self._page, None
-        if not page:
-            return
-        try:
-            for (table, column), counts in page.counts.items():
-                update = table.update().where(table.c.id == bindparam("row"))
-                # In id order, and a transaction each, or two workers could deadlock on PostgreSQL.
-                rows = [{"row": row, "count": count} for row, count in sorted(counts.items())]
-                with self._engine.begin() as connection:
-                    connection.execute(update.values({column: table.c[column] + bindparam("count")}), rows)
-            for client, missed in page.misses:
-                count_misses(self._engine, client, missed)
-            with self._engine.begin() as connection:
-                add_traffic(connection, page.traffic)
-                forget_expired(connection)
-                forget_drained(connection)
-        except DBAPIError as error:
-            log.warning("Some showings went uncounted: %s", error.orig)
+        """Write everything now."""
+        with self._writing:
+            while self._has_unwritten() and self._write_batch():
+                pass
 
-    def _open_page(self) -> _Page:
-        if not self._page:
-            self._page = _Page()
-            # Not a daemon, so a worker that is told to stop writes its counts first.
-            timer = threading.Timer(_FLUSH_SECONDS, self.flush)
-            timer.daemon = False
-            timer.start()
-        return self._page
+    def _has_unwritten(self) -> bool:
+        return any(self._unwritten.values())
+
+    def _add(self, writer: Writer, counts: Iterable[Any]) -> None:
+        with self._counting:
+            self._unwritten[writer].update(counts)
+            if not self._batch_is_due:
+                self._batch_is_due = True
+                threading.Thread(target=self._keep_writing, daemon=True).start()
+
+    def _keep_writing(self) -> None:
+        while True:
+            time.sleep(_SECONDS_BETWEEN_BATCHES)
+            with self._counting:
+                if not self._has_unwritten():
+                    self._batch_is_due = False
+                    return
+            with self._writing:
+                self._write_batch()
+
+    def _write_batch(self) -> bool:
+        try:
+            for writer, unwritten in self._unwritten.items():
+                with self._counting:
+                    oldest = dict(islice(unwritten.items(), _ROWS_A_BATCH))
+                if oldest:
+                    writer(self._engine, oldest)
+                    self._strike(unwritten, oldest)
+            self._prune()
+        except SQLAlchemyError as error:
+            log.warning("Counts are waiting to be written: %s", cause_of(error))
+            return False
+        return True
+
+    def _strike(self, unwritten: Counter[Any], written: Mapping[Any, int]) -> None:
+        with self._counting:
+            for key, count in written.items():
+                if since := unwritten.pop(key) - count:
+                    unwritten[key] = since
+
+    def _prune(self) -> None:
+        if time.time() - self._pruned_at >= _SECONDS_BETWEEN_PRUNINGS:
+            for prune in (forget_expired, forget_drained, roll_up):
+                with self._engine.begin() as connection:
+                    prune(connection)
+            self._pruned_at = time.time()

@@ -38,13 +38,20 @@ class Limits:
 
     def __init__(self, site: Site, client: str) -> None:
         self._level = site.level
-        self._client_failures = Bucket(f"failures {client}", seconds_a_drop=60, brim=30)
-        self._site_failures = Bucket(f"failures {site.sitekey}", SITE_SECONDS_A_FAILURE, brim=120)
-        self._client_rate = Bucket(f"grids {client}", seconds_a_drop=0.5, brim=2 * _CLIENT_BURST)
-        self._site_load = Bucket(f"grids {site.sitekey}", seconds_a_drop=0.02, brim=2 * _SITE_BURST)
-        self._quotas = {
-            Bucket(f"proofs {client} {site.sitekey}", _HOUR / self._level.proofs_a_client, math.inf): 1,
-            Bucket(f"proofs {site.sitekey}", _HOUR / self._level.proofs_a_site, math.inf): 1,
+        self._client, self._sitekey = client, site.sitekey
+        # Keys begin with their owner, so that one owner's rows share a page.
+        self._client_failures = Bucket(f"{client} failures", seconds_a_drop=60, brim=30)
+        self._site_failures = Bucket(f"{site.sitekey} failures", SITE_SECONDS_A_FAILURE, brim=120)
+        self._client_rate = Bucket(f"{client} grids", seconds_a_drop=0.5, brim=2 * _CLIENT_BURST)
+        self._site_load = Bucket(f"{site.sitekey} grids", seconds_a_drop=0.02, brim=2 * _SITE_BURST)
+
+    @property
+    def _quotas(self) -> dict[Bucket, float]:
+        return {
+            Bucket(
+                f"{self._client} proofs {self._sitekey}", _HOUR / self._level.proofs_a_client, math.inf
+            ): 1,
+            Bucket(f"{self._sitekey} proofs", _HOUR / self._level.proofs_a_site, math.inf): 1,
         }
 
     def terms(self, connection: Connection) -> Terms:

@@ -32,8 +32,7 @@ class ProofRoute:
             site = visitor.site(connection)
             if not site.proof_route:
                 raise RefusedError(Reason.QUOTA_SPENT)
-            if not self._dealer.deck(connection, site):
-                raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
+            self._dealer.deck(connection, site)  # An empty pool closes this route too.
             Limits(site, visitor.client).check_proof_quotas(connection)
             self._toll.collect(connection, visitor, site, paid)
             connection.commit()

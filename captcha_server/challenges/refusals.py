@@ -16,6 +16,8 @@ class Reason(StrEnum):
     TOO_SOON = "too-soon"
     RATE_LIMITED = "rate-limited"
     QUOTA_SPENT = "quota-spent"
+    DATABASE_UNAVAILABLE = "database-unavailable"
+    INTERNAL_ERROR = "internal-error"
 
     MISSING_SECRET = "missing-input-secret"
     INVALID_SECRET = "invalid-input-secret"

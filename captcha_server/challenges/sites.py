@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import json
 import re
 import secrets
 import time
@@ -13,10 +14,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import idna
-from sqlalchemy import Connection, Engine, bindparam, select
+from sqlalchemy import Connection, Engine, Text, bindparam, cast, select
 from sqlalchemy.exc import IntegrityError
 
 from captcha_server.challenges.difficulty import DEFAULT_DIFFICULTY, DIFFICULTIES, Difficulty
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import sites
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
@@ -27,15 +29,15 @@ _MOST_HOSTNAMES = 200
 _SITEKEY = re.compile(r"[a-z0-9-]{1,36}")
 _SITES = select(
     sites.c.sitekey,
-    sites.c.hostnames,
+    cast(sites.c.hostnames, Text),
     sites.c.allow_starter,
     sites.c.difficulty,
     sites.c.contact,
     sites.c.proof_route,
     sites.c.recipe_id,
 )
-_BY_SITEKEY = _SITES.where(sites.c.sitekey == bindparam("sitekey"))
-_BY_SECRET = _SITES.where(sites.c.secret_digest == bindparam("digest"))
+_BY_SITEKEY = Prepared(lambda _: _SITES.where(sites.c.sitekey == bindparam("sitekey")))
+_BY_SECRET = Prepared(lambda _: _SITES.where(sites.c.secret_digest == bindparam("digest")))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def ensure_demo_site(engine: Engine) -> str:
 def list_sites(engine: Engine) -> list[Site]:
     with engine.connect() as connection:
         rows = connection.execute(_SITES.where(sites.c.sitekey != DEMO_SITEKEY).order_by(sites.c.created_at))
-        return [Site(*row) for row in rows]
+        return [_site(*row) for row in rows]
 
 
 def change_site(engine: Engine, sitekey: str, **options: Any) -> Site:
@@ -130,13 +132,19 @@ def remove_site(engine: Engine, sitekey: str) -> None:
 
 
 def site_by_sitekey(connection: Connection, sitekey: str) -> Site | None:
-    row = _SITEKEY.fullmatch(sitekey) and connection.execute(_BY_SITEKEY, {"sitekey": sitekey}).first()
-    return Site(*row) if row else None
+    rows = _SITEKEY.fullmatch(sitekey) and _BY_SITEKEY.rows(connection, {"sitekey": sitekey})
+    return _site(*rows[0]) if rows else None
 
 
 def site_by_secret(connection: Connection, secret: str) -> Site | None:
-    row = connection.execute(_BY_SECRET, {"digest": _digest(secret)}).first()
-    return Site(*row) if row else None
+    rows = _BY_SECRET.rows(connection, {"digest": _digest(secret)})
+    return _site(*rows[0]) if rows else None
+
+
+def _site(
+    sitekey: str, hostnames: str, starter: int, difficulty: str, contact: str, proofs: int, recipe: int | None
+) -> Site:
+    return Site(sitekey, json.loads(hostnames), bool(starter), difficulty, contact, bool(proofs), recipe)
 
 
 def listed_site(engine: Engine, sitekey: str) -> Site:

@@ -6,17 +6,20 @@ import time
 from typing import Generic, Literal, TypeVar
 
 import msgspec
-from cryptography.fernet import Fernet, InvalidToken
-from sqlalchemy import Connection, Engine, bindparam, select
-from sqlalchemy.exc import IntegrityError
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from sqlalchemy import Connection, Engine, select
 
 from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import spent
 from captcha_server.db.secrets import install_secret
+from captcha_server.db.upserts import dialect_insert
 
 _CLOCK_SKEW_SECONDS = 600
-_SPEND = spent.insert()
-_SPENT_WITH = select(spent.c.retry_key).where(spent.c.nonce == bindparam("nonce"))
+_SPEND = Prepared(
+    lambda dialect: dialect_insert(dialect, spent).on_conflict_do_nothing().returning(spent.c.nonce)
+)
 
 Route = Literal["grid", "proof", "test"]
 
@@ -78,38 +81,42 @@ Kind = TypeVar("Kind", bound=Ticket)
 
 
 class Seal(Generic[Kind]):
-    """Authenticated encryption, as URL-safe text. Each kind has its own key, so none can pass for another."""
+    """Authenticated encryption, as URL-safe text. Each kind has its own key, so none can pass for another.
+
+    AES-SIV needs no nonce of its own, since every ticket holds one.
+    """
 
     def __init__(self, engine: Engine, kind: type[Kind]) -> None:
-        self._kind, self._fernet = kind, Fernet(f"{install_secret(engine, kind.__name__)}=")
+        self._cipher = AESSIV(base64.urlsafe_b64decode(f"{install_secret(engine, kind.__name__)}="))
+        self._decoder = msgspec.msgpack.Decoder(kind)
 
     def close(self, ticket: Kind) -> str:
-        return self._fernet.encrypt(msgspec.msgpack.encode(ticket)).decode().rstrip("=")
+        return _spelled(self._cipher.encrypt(msgspec.msgpack.encode(ticket), None))
 
     def open(self, text: str) -> Kind | None:
-        padded = text + "=" * (-len(text) % 4)
         try:
+            sealed = base64.urlsafe_b64decode(text + "==")
             # Base64 decoders forgive stray characters. A ticket has one spelling.
-            if base64.urlsafe_b64encode(base64.urlsafe_b64decode(padded)).decode().rstrip("=") != text:
-                return None
-            return msgspec.msgpack.decode(self._fernet.decrypt(padded), type=self._kind)
-        except (InvalidToken, ValueError):
+            return (
+                self._decoder.decode(self._cipher.decrypt(sealed, None)) if _spelled(sealed) == text else None
+            )
+        except (InvalidTag, ValueError):
             return None
+
+
+def _spelled(sealed: bytes) -> str:
+    return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
 
 
 def spend(connection: Connection, ticket: Ticket, retry_key: str | None = None) -> bool:
     """True for the first caller only, in any process, and for later ones who bring its `retry_key`.
 
-    The primary key decides. The caller commits; a refusal rolls its transaction back.
+    The primary key decides. The caller commits.
     """
-    try:
-        connection.execute(
-            _SPEND, {"nonce": ticket.nonce, "expires_at": ticket.expires_at, "retry_key": retry_key}
-        )
-    except IntegrityError:
-        connection.rollback()
-        return retry_key is not None and connection.scalar(_SPENT_WITH, {"nonce": ticket.nonce}) == retry_key
-    return True
+    key = {"expires_at": ticket.expires_at, "nonce": ticket.nonce}
+    return bool(_SPEND.rows(connection, {**key, "retry_key": retry_key})) or (
+        retry_key is not None and connection.scalar(select(spent.c.retry_key).filter_by(**key)) == retry_key
+    )
 
 
 def redeem(connection: Connection, ticket: Ticket) -> None:

@@ -1,17 +1,18 @@
 """Attempts, summed by hour, site and recipe as they happen, so that no query grows with their number."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Executable, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from captcha_server.db.schema import SOLVE_SECONDS, TRAFFIC_COUNTS, traffic
-from captcha_server.db.upserts import dialect_insert
+from captcha_server.db.upserts import adding
 
 HOUR = 3600
+
+_DAYS_BY_THE_HOUR, _DAYS_BY_THE_DAY = 31, 400
 
 
 class Slot(NamedTuple):
@@ -54,7 +55,7 @@ def add_traffic(connection: Connection, counts: Mapping[Slot, Counter[str]]) -> 
     if rows := [
         slot._asdict() | {name: counts[slot][name] for name in TRAFFIC_COUNTS} for slot in sorted(counts)
     ]:
-        connection.execute(_adding(connection.dialect.name), rows)
+        connection.execute(adding(connection.dialect.name, traffic), rows)
 
 
 def totals_by(
@@ -73,8 +74,15 @@ def summed(parts: Mapping[Any, Totals]) -> Totals:
     return Totals({name: sum(part[name] for part in parts.values()) for name in TRAFFIC_COUNTS})
 
 
-@cache
-def _adding(dialect: str) -> Executable:
-    insert = dialect_insert(dialect, traffic)
-    sums = {name: traffic.c[name] + insert.excluded[name] for name in TRAFFIC_COUNTS}
-    return insert.on_conflict_do_update(index_elements=list(Slot._fields), set_=sums)
+def roll_up(connection: Connection) -> None:
+    """Merge old hours into their day, and old days into hour 0. Every total stays the same."""
+    today, hour = this_hour() // 24, traffic.c.hour
+    first_hour, first_day = 24 * (today - _DAYS_BY_THE_HOUR), 24 * (today - _DAYS_BY_THE_DAY)
+    due = ((hour < first_hour) & (hour % 24 != 0)) | ((hour < first_day) & (hour > 0))
+    merged: dict[Slot, Counter[str]] = defaultdict(Counter)
+    for row in connection.execute(traffic.delete().where(due).returning(traffic)).mappings():
+        day = row["hour"] // 24 * 24 if row["hour"] >= first_day else 0
+        merged[Slot(day, row["sitekey"], row["recipe_id"])].update(
+            {name: row[name] for name in TRAFFIC_COUNTS}
+        )
+    add_traffic(connection, merged)

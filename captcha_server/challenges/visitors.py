@@ -1,7 +1,8 @@
 """Who is asking, without keeping who they are."""
 
-import hmac
+import hashlib
 import ipaddress
+import socket
 import time
 from dataclasses import dataclass
 
@@ -45,8 +46,15 @@ class Visitor:
 def client_hash(secret: str, address: str) -> str:
     """A keyed hash of an IPv4 address or an IPv6 /64. Whatever is not an address counts as one client."""
     try:
+        network = socket.inet_pton(socket.AF_INET, address)  # The usual case, twenty times faster.
+    except (OSError, ValueError):
+        network = _network(address)
+    return hashlib.blake2b(network, key=secret.encode(), digest_size=12).hexdigest()
+
+
+def _network(address: str) -> bytes:
+    try:
         parsed = ipaddress.ip_address(parse_hostname(address))  # Some proxies add a port.
-        network = (getattr(parsed, "ipv4_mapped", None) or parsed).packed[:8]
     except ValueError:
-        network = b""
-    return hmac.digest(secret.encode(), network, "sha256")[:12].hex()
+        return b""
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).packed[:8]

@@ -1,26 +1,32 @@
 """Thin commands. Each imports what it needs when it runs, so that the others start quickly."""
 
-import logging
-
 import click
 
 from captcha_server.cli.audit import audit
 from captcha_server.cli.corpus import corpus
 from captcha_server.cli.failures import OneLineFailures
 from captcha_server.cli.perturb import perturb
-from captcha_server.cli.pool import export, generate
+from captcha_server.cli.pool import export, generate, pool
 from captcha_server.cli.recipe import recipe
 from captcha_server.cli.reproduce import reproduce
-from captcha_server.cli.serve import generator_service, serve, web_service
+from captcha_server.cli.serve import generator_service, serve, web_service, worker
 from captcha_server.cli.site import site
 from captcha_server.cli.study import study
+from captcha_server.cli.upkeep import backup, doctor, models, restore
 from captcha_server.cli.user import user
+from captcha_server.logs import configure_logs
 
 
 @click.group(
     cls=OneLineFailures,
     commands=[
         serve,
+        worker,
+        pool,
+        backup,
+        restore,
+        doctor,
+        models,
         corpus,
         generate,
         site,
@@ -39,5 +45,4 @@ from captcha_server.cli.user import user
 @click.version_option(package_name="captcha-server")
 def main() -> None:
     """A self-hosted image CAPTCHA. CAPTCHA_DATA_DIR says where its state is kept."""
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("captcha_server").setLevel(logging.INFO)
+    configure_logs()

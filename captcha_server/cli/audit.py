@@ -33,7 +33,7 @@ def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> No
 
     engine, settings = open_install()
     recipe_id = find_recipe(engine, recipe).id if recipe else None
-    with foreground_turn(settings.data_dir), share_bar() as progress:
+    with foreground_turn(settings), share_bar() as progress:
         reports = auditing.audit(
             engine,
             settings,

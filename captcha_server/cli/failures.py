@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from captcha_server.errors import CaptchaError, first_line
+from captcha_server.errors import CaptchaError, cause_of
 
 
 class OneLineFailures(click.Group):
@@ -23,5 +23,4 @@ class OneLineFailures(click.Group):
 
             if not isinstance(error, DBAPIError):
                 raise
-            cause = first_line(error.orig)
-            raise click.ClickException(f"The database failed: {cause}") from error
+            raise click.ClickException(f"The database failed: {cause_of(error)}") from error

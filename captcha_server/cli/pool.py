@@ -40,3 +40,31 @@ def export(folder: Path, challenges: int) -> None:
 
     tiles = export_challenges(open_install()[0], folder, challenges)
     click.echo(f"Wrote {challenges} challenges and {tiles} tiles to {folder}. Keep them private.")
+
+
+@click.group()
+def pool() -> None:
+    """Carry tiles to a server that runs with --no-generator."""
+
+
+@pool.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def save(file: Path) -> None:
+    """Write the tiles in service to FILE, with their sources and recipe."""
+    from captcha_server.snapshots.pools import save_pool
+
+    tiles = save_pool(open_install()[0], file)
+    click.echo(f"Wrote {tiles} tiles to {file}. It holds their answers, so keep it private.")
+
+
+@pool.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def load(file: Path) -> None:
+    """Add the tiles that `pool save` wrote to FILE, and activate their recipe."""
+    from captcha_server.pool.status import describe_pool
+    from captcha_server.snapshots.pools import load_pool
+
+    engine, settings = open_install(changing=True)
+    corpus, outcomes = load_pool(engine, settings, file)
+    click.echo(f"Tiles: {', '.join(f'{count} {outcome}' for outcome, count in (+outcomes).items())}.")
+    click.echo(describe_pool(engine, corpus))

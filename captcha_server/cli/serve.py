@@ -1,6 +1,7 @@
 import click
 
 from captcha_server.cli.shared import open_install
+from captcha_server.logs import configure_logs
 from captcha_server.settings import read_settings
 from captcha_server.supervisor import Service, listen, stop_with_supervisor, supervise
 
@@ -16,6 +17,7 @@ def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
     from captcha_server.operators.accounts import new_set_up_key
 
     engine, settings = open_install()
+    configure_logs(settings.log_format)
     with engine.connect() as connection:
         lack = shortage(connection)
     with listen(host, port) as listener:
@@ -35,6 +37,16 @@ def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
         supervise(services)
 
 
+@click.command()
+def worker() -> None:
+    """Run a generator alone. Any number can share one database."""
+    from captcha_server.background.worker import run_worker
+
+    settings = read_settings()
+    configure_logs(settings.log_format)
+    run_worker(settings)
+
+
 @click.command("web-service", hidden=True)
 @click.argument("listener_fd", type=int)
 @click.argument("workers", type=int)
@@ -46,8 +58,7 @@ def web_service(listener_fd: int, workers: int) -> None:
 
 
 @click.command("generator-service", hidden=True)
-def generator_service() -> None:
+@click.pass_context
+def generator_service(context: click.Context) -> None:
     stop_with_supervisor()
-    from captcha_server.background.worker import run_worker
-
-    run_worker(read_settings())
+    context.invoke(worker)

@@ -2,20 +2,24 @@
 
 import time
 
-import numpy as np
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 
-from captcha_server.corpus.matching import FREE, match_decoys
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 
 
-def assign_decoys(connection: Connection, corpus: Corpus) -> None:
-    """Choose anew for every source that is not yet bound to its decoy. Call it within `changing_pool`.
-
-    A source that visitors have seen is bound for life: a second decoy would single out its true category.
-    """
+def is_bound() -> ColumnElement[bool]:
+    """A source that visitors may have seen keeps its decoy: a second would single out its true category."""
     has_tile = exists().where(tiles.c.source_id == sources.c.id)
-    bound = (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile
+    return (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile
+
+
+def assign_decoys(connection: Connection, corpus: Corpus) -> None:
+    """Choose anew for every source that is not yet bound to its decoy. Call it within `changing_pool`."""
+    import numpy as np  # A web worker loads these only if its dashboard edits the corpus.
+
+    from captcha_server.corpus.matching import FREE, match_decoys
+
+    bound = is_bound()
     rows = connection.execute(
         select(
             sources.c.id, sources.c.category_id, sources.c.decoy_id, sources.c.thumbnail, bound.label("bound")

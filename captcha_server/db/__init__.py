@@ -1,5 +1,5 @@
 """The schema, and the engine that reaches it."""
 
-from captcha_server.db.engine import changing_pool, open_database
+from captcha_server.db.engine import alone, changing_pool, open_database, restocking
 
-__all__ = ["changing_pool", "open_database"]
+__all__ = ["alone", "changing_pool", "open_database", "restocking"]

@@ -1,6 +1,6 @@
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
@@ -9,12 +9,15 @@ from captcha_server.db.schema import REVISION, pool_state
 from captcha_server.errors import CaptchaError
 from captcha_server.settings import Settings
 
+# Without these, a request would wait for minutes on a database host that has vanished.
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000"}
+
 
 def open_database(settings: Settings) -> Engine:
     """Connect, creating and migrating the database if it needs that."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    engine = _create_engine(_database_url(settings))
-    if _revision(engine) != REVISION:
+    engine = connect(_database_url(settings))
+    if revision_of(engine) != REVISION:
         from captcha_server.db.migration import migrate
 
         migrate(engine, settings.data_dir)
@@ -22,11 +25,21 @@ def open_database(settings: Settings) -> Engine:
 
 
 @contextmanager
-def changing_pool(engine: Engine) -> Iterator[Connection]:
-    """A transaction that runs alone among its kind, and makes web workers reload the pool."""
+def alone(engine: Engine, counted_as: str = "version", by: int = 0) -> Iterator[Connection]:
+    """A transaction that runs alone among its kind, across all machines."""
     with engine.begin() as connection:
-        connection.execute(pool_state.update().values(version=pool_state.c.version + 1))
+        connection.execute(pool_state.update().values({counted_as: pool_state.c[counted_as] + by}))
         yield connection
+
+
+def changing_pool(engine: Engine) -> AbstractContextManager[Connection]:
+    """One such, after which web workers reload the pool at once."""
+    return alone(engine, "version", by=1)
+
+
+def restocking(engine: Engine) -> AbstractContextManager[Connection]:
+    """One such that only adds or replaces tiles, which a worker with a large pool may take in later."""
+    return alone(engine, "restocks", by=1)
 
 
 def _database_url(settings: Settings) -> URL:
@@ -39,28 +52,31 @@ def _database_url(settings: Settings) -> URL:
     except (ArgumentError, ValueError) as error:
         raise CaptchaError("CAPTCHA_DATABASE_URL is not a database URL.") from error
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         return url
     raise CaptchaError("CAPTCHA_DATABASE_URL must name a PostgreSQL database or an SQLite file.")
 
 
-def _create_engine(url: URL) -> Engine:
+def connect(url: URL) -> Engine:
+    options = {"hide_parameters": True, "pool_size": 8, "max_overflow": 8, "pool_use_lifo": True}
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
+        engine = create_engine(url, connect_args={"timeout": 30}, **options)
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     try:
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        return create_engine(url, pool_pre_ping=True, **options)
     except ImportError as error:
         raise CaptchaError("PostgreSQL needs its driver: install with the [postgresql] extra.") from error
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
+    connection.executescript(
+        "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864"
+    )
 
 
-def _revision(engine: Engine) -> str | None:
+def revision_of(engine: Engine) -> str | None:
     with engine.connect() as connection:
         if not inspect(connection).has_table("alembic_version"):
             return None

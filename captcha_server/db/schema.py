@@ -20,7 +20,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
@@ -53,6 +53,10 @@ metadata = MetaData(
 
 def _column(name: str, *arguments: Any, **options: Any) -> Column[Any]:
     return Column(name, *arguments, nullable=False, **options)
+
+
+def _optional_json(name: str) -> Column[Any]:
+    return Column(name, JSON(none_as_null=True))
 
 
 def _owner(table: str) -> ForeignKey:
@@ -105,17 +109,19 @@ jobs = Table(
     _column("starts", Integer, server_default="0"),
     _column("leased_until", Double, server_default="0"),
     _column("progress", Double, server_default="0"),
-    Column("result", JSON),
+    _optional_json("result"),
     Column("error", Text),
     sqlite_autoincrement=True,
 )
 
-# One row. Its version rises with every change to what can be served, which tells workers to reload.
+# One row. Its counts of changes tell other processes that what they have cached is stale.
 pool_state = Table(
     "pool_state",
     metadata,
     _column("id", Integer, primary_key=True, autoincrement=False),
     _column("version", BigInteger),
+    _column("restocks", BigInteger, server_default="0"),
+    _column("restores", BigInteger, server_default="0"),
     Column("recipe_id", ForeignKey("recipes.id")),
     Column("previous_recipe_id", Integer),
 )
@@ -158,9 +164,8 @@ sources = Table(
     _column("rejections", Integer, server_default="0"),
     _column("rejected_at", Double, server_default="0"),
     _column("rejected_by", Integer, server_default="0"),
-    Column(
-        "twin_id", Integer
-    ),  # An earlier source that is nearly the same, 0 for none, or null until compared.
+    # An earlier source that is nearly the same, 0 for none, or null until compared.
+    Column("twin_id", Integer),
     Column("confidence", Double),  # A model's, in the category that it suggested.
     _column("leased_until", Double, server_default="0"),
     sqlite_autoincrement=True,
@@ -210,13 +215,15 @@ sites = Table(
     _column("created_at", Double),
 )
 
-# Puzzles, challenges and tokens that were used, until they would have expired anyway.
+# Puzzles, challenges and tokens that were used, until they would have expired anyway. A ticket has one
+# expiry, so the key is as unique as its nonce, and rows that are written together share a page.
 spent = Table(
     "spent",
     metadata,
+    _column("expires_at", Double, primary_key=True),
     _column("nonce", Text, primary_key=True),
-    _column("expires_at", Double, index=True),
     Column("retry_key", Text),
+    sqlite_with_rowid=False,
 )
 
 # Recent attempts, by site and by a keyed hash of the client. See challenges/buckets.py.
@@ -225,8 +232,9 @@ buckets = Table(
     metadata,
     _column("key", Text, primary_key=True),
     _column("poured_at", Double),
-    _column("drained_at", Double, index=True),
+    _column("drained_at", Double),
     _column("ceiling", Double),
+    sqlite_with_rowid=False,
 )
 
 traffic = Table(
@@ -236,6 +244,14 @@ traffic = Table(
     _column("sitekey", Text, primary_key=True),
     _column("recipe_id", Integer, primary_key=True),
     *(_column(name, BigInteger) for name in TRAFFIC_COUNTS),
+)
+
+# Every worker's API replies since the install began. See challenges/replies.py.
+replies = Table(
+    "replies",
+    metadata,
+    *(_column(name, Text, primary_key=True) for name in ("endpoint", "outcome", "measure")),
+    _column("amount", BigInteger),
 )
 
 generators = Table(
@@ -274,8 +290,8 @@ studies = Table(
     _column("stage", Text),
     _column("created_at", Double),
     _column("design", JSON),
-    Column("plan", JSON),
-    Column("solver_rates", JSON),
+    _optional_json("plan"),
+    _optional_json("solver_rates"),
     sqlite_autoincrement=True,
 )
 
@@ -301,7 +317,7 @@ participants = Table(
     _column("standing", Text),
     _column("place", Integer),
     _column("seen_at", Double),
-    Column("answers", JSON),
+    _optional_json("answers"),
 )
 
 # A row is made when its trial is sent, and filled in once.
@@ -317,7 +333,7 @@ responses = Table(
     *(Column(name, Double) for name in ("answered_at", "time_ms", "exposure_ms", "pixel_ratio")),
     *(Column(name, Boolean) for name in ("correct", "hidden", "repeated")),
     *(Column(name, Integer) for name in ("rating", "viewport_width", "viewport_height")),
-    *(Column(name, JSON) for name in ("selected", "clicks")),
+    *map(_optional_json, ("selected", "clicks")),
     Column("input", Text),
 )
 

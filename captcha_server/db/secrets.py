@@ -9,7 +9,9 @@ from captcha_server.db.schema import secrets
 
 def install_secret(engine: Engine, name: str) -> str:
     """256 random bits in URL-safe base64, made on first use and the same for every process after."""
+    with engine.connect() as connection:
+        if secret := connection.scalar(select(secrets.c.value).where(secrets.c.name == name)):
+            return str(secret)
     with suppress(IntegrityError), engine.begin() as connection:
         connection.execute(secrets.insert().values(name=name, value=token_urlsafe(32)))
-    with engine.connect() as connection:
-        return str(connection.scalar(select(secrets.c.value).where(secrets.c.name == name)))
+    return install_secret(engine, name)

@@ -12,13 +12,15 @@ from sqlalchemy import Connection, Engine, select, tuple_
 from captcha_server.corpus.categories import count_sources
 from captcha_server.corpus.readiness import has_fair_decoy, shortage, usable_sources
 from captcha_server.corpus.starter import ensure_starter_corpus
-from captcha_server.db import changing_pool
-from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
+from captcha_server.db import restocking
+from captcha_server.db.schema import Corpus, sources
 from captcha_server.errors import CaptchaError
+from captcha_server.pool.batches import ShrunkError
 from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, rejections_by, sources_of
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
 from captcha_server.pool.retirement import retire_worn
+from captcha_server.pool.tiles import store_tile
 from captcha_server.pool.turns import foreground_turn
 from captcha_server.settings import Settings
 
@@ -34,6 +36,7 @@ class Generator:
         self._engine, self._settings = engine, settings
         self._streaks: Counter[int] = Counter()
         self._faults: dict[int, Counter[str]] = defaultdict(Counter)
+        self._restores = 0
 
     @cached_property
     def workshop(self) -> "Workshop":
@@ -57,7 +60,7 @@ class Generator:
         return self._batches(self.choose_corpus(), count)
 
     def _batches(self, corpus: Corpus, count: int) -> Iterator[int]:
-        with foreground_turn(self._settings.data_dir):
+        with foreground_turn(self._settings):
             while count:
                 admitted = self.run_batch(corpus, count)
                 if admitted is None:
@@ -85,15 +88,20 @@ class Generator:
                 cause = f"too few pictures are left after {inventory.resting} failed {MAX_REJECTIONS} times"
                 raise self._hopeless(saved, cause)
             return None
-        size = self.workshop.batch_size
-        jobs = claim_jobs(self._engine, chain([first], owed), min(size, wanted or size))
+        if inventory.restores != self._restores:
+            self._restores = inventory.restores
+            self.workshop.release()  # Its heads were fitted on what the ids meant before.
+        size = self.workshop.batch.size
+        jobs = claim_jobs(self._engine, inventory, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):
-            candidates = self.workshop.make(
-                saved.recipe, {job.source_id: job.direction for job in jobs}, pause
-            )
+            try:
+                candidates = self.workshop.make(saved.recipe, {j.source_id: j.direction for j in jobs}, pause)
+            except ShrunkError:
+                return 0
             made = [(job, candidates[job.source_id]) for job in jobs if job.source_id in candidates]
-            with changing_pool(self._engine) as connection:
-                admitted = sum(self._store(connection, saved, *pair) for pair in made)
+            with restocking(self._engine) as connection:
+                in_id_order = sorted(made, key=lambda pair: pair[0].source_id)
+                admitted = sum(self._store(connection, inventory, saved, *pair) for pair in in_id_order)
         self._streaks[saved.id] = 0 if admitted else self._streaks[saved.id] + len(made)
         if self._streaks[saved.id] >= _HOPELESS_STREAK:
             del self._streaks[saved.id]
@@ -103,12 +111,19 @@ class Generator:
     def rejections(self, saved: SavedRecipe) -> str:
         return "; ".join(f"{fault}: {count}" for fault, count in self._faults[saved.id].most_common())
 
-    def _store(self, connection: Connection, saved: SavedRecipe, job: Job, candidate: "Candidate") -> bool:
+    def _store(
+        self,
+        connection: Connection,
+        inventory: Inventory,
+        saved: SavedRecipe,
+        job: Job,
+        candidate: "Candidate",
+    ) -> bool:
         source = (sources.c.id == job.source_id) & (
             tuple_(sources.c.category_id, sources.c.decoy_id) == job.direction
         )
-        if not connection.execute(select(sources.c.id).where(source, has_fair_decoy())).first():
-            return False  # The corpus changed while the batch was in hand.
+        if not connection.scalar(select(sources.c.id).where(source, has_fair_decoy(), inventory.still_owed)):
+            return False  # The corpus or the pool changed while the batch was in hand.
         if fault := candidate.fault(saved.recipe):
             self._faults[saved.id][fault] += 1
             rejection = {
@@ -123,10 +138,7 @@ class Generator:
         )
         if job.replaces:
             retire_worn(connection, self._settings, job.replaces, saved.id)
-        row = vars(candidate) | {"source_id": job.source_id, "recipe_id": saved.id, "created_at": time.time()}
-        jpeg = row.pop("jpeg")
-        tile_id = connection.scalar(tiles.insert().returning(tiles.c.id), row)
-        connection.execute(tile_pictures.insert(), {"tile_id": tile_id, "jpeg": jpeg})
+        store_tile(connection, source_id=job.source_id, recipe_id=saved.id, **vars(candidate))
         return True
 
     def _hopeless(self, saved: SavedRecipe, cause: str) -> CaptchaError:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from sqlalchemy import ColumnElement, Connection, Engine, case, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, case, exists, func, select
 
 from captcha_server.balance import Direction, askable
 from captcha_server.corpus.readiness import has_fair_decoy
-from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.db.schema import Corpus, categories, pool_state, sources, tiles
 from captcha_server.pool.leases import claim
 from captcha_server.pool.planning import Planner
 from captcha_server.pool.retirement import is_worn
@@ -39,7 +39,13 @@ class Inventory:
 
     def __init__(self, connection: Connection, settings: Settings, corpus: Corpus, recipe_id: int) -> None:
         now = time.time()
+        newest = select(func.coalesce(func.max(tiles.c.id), 0)).scalar_subquery()
+        newest_tile, self.restores = connection.execute(select(newest, pool_state.c.restores)).one()
         of_recipe = (tiles.c.source_id == sources.c.id) & (tiles.c.recipe_id == recipe_id)
+        self.still_owed = ~exists().where(of_recipe, tiles.c.id > newest_tile) & exists().where(
+            pool_state.c.restores == self.restores
+        )
+        """The condition for no other generator, and no restore, to have come to a source since."""
         tile_count, rejections = func.count(tiles.c.id), rejections_by(recipe_id)
         rows = connection.execute(
             select(
@@ -116,10 +122,10 @@ class Inventory:
                 yield replace(job, replaces=job.source_id)
 
 
-def claim_jobs(engine: Engine, owed: Iterable[Job], batch_size: int) -> list[Job]:
+def claim_jobs(engine: Engine, inventory: Inventory, owed: Iterable[Job], batch_size: int) -> list[Job]:
     """Lease the next batch, so that no other generator makes the same tiles."""
     jobs = list(islice(owed, batch_size))
-    claimed = claim(engine, sources_of(jobs))
+    claimed = claim(engine, sources_of(jobs), inventory.still_owed)
     return [job for job in jobs if sources_of([job]) <= claimed]
 
 

@@ -1,19 +1,20 @@
-"""One generator at a time on a machine: two on the same cores each run several times slower."""
+"""One generator at a time on a device: two on the same cores each run several times slower."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+from captcha_server.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def foreground_turn(data_dir: Path) -> Iterator[None]:
+def foreground_turn(settings: Settings) -> Iterator[None]:
     """For a whole command. It holds the queue too, so the schedule cannot slip in another batch."""
-    queue, turn = _locks(data_dir)
+    queue, turn = _locks(settings)
     with (
         _announced(queue, "another `generate` or `audit`"),
         _announced(turn, "the running server's batch or job"),
@@ -22,17 +23,17 @@ def foreground_turn(data_dir: Path) -> Iterator[None]:
 
 
 @contextmanager
-def background_turn(data_dir: Path) -> Iterator[None]:
+def background_turn(settings: Settings) -> Iterator[None]:
     """For one batch of the schedule."""
-    queue, turn = _locks(data_dir)
+    queue, turn = _locks(settings)
     with queue:
         held = turn.acquire()
     with held:
         yield
 
 
-def _locks(data_dir: Path) -> tuple[FileLock, FileLock]:
-    return FileLock(data_dir / "queue.lock"), FileLock(data_dir / "turn.lock")
+def _locks(settings: Settings) -> tuple[FileLock, FileLock]:
+    return FileLock(settings.device_file("queue")), FileLock(settings.device_file("turn"))
 
 
 def _announced(lock: FileLock, holder: str) -> AbstractContextManager[object]:

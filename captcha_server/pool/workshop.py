@@ -15,12 +15,12 @@ from captcha_server.balance import Direction
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db.schema import sources
 from captcha_server.pool.admission import Candidate, examine
+from captcha_server.pool.batches import BatchSize
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
 _EXAMPLES_A_HEAD = 8
 _MODELS_KEPT = 8
-_BATCH_SIZES = {"cpu": 6, "mps": 24, "cuda": 48}
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Workshop:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.device = choose_device(settings.device)
-        self.batch_size = settings.batch_size or _BATCH_SIZES[self.device.type]
+        self.batch = BatchSize(settings, self.device.type)
         self._engine, self._settings = engine, settings
         self._loaded = lru_cache(_MODELS_KEPT)(self._load)
 
@@ -48,10 +48,11 @@ class Workshop:
         labels = {key: way for key, way in wanted.items() if key in pictures and set(way) <= set(examples)}
         if not labels:
             return {}
-        crafter = self.crafter(recipe, examples, pause)
-        clean = to_images([pictures[key] for key in labels], self.device)
-        crafted = crafter.craft(clean, list(labels.values()), pause)
-        return dict(zip(labels, examine(crafter, clean, crafted, list(labels.values())), strict=True))
+        with self.batch.in_hand(len(labels)):
+            crafter = self.crafter(recipe, examples, pause)
+            clean = to_images([pictures[key] for key in labels], self.device)
+            crafted = crafter.craft(clean, list(labels.values()), pause)
+            return dict(zip(labels, examine(crafter, clean, crafted, list(labels.values())), strict=True))
 
     def crafter(self, recipe: Recipe, categories: Collection[int], pause: Callable[[], object]) -> Crafter:
         return Crafter(recipe, lambda model: self.learner(model, categories, pause, recipe.branch_gradient))

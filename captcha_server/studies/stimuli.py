@@ -38,7 +38,7 @@ def prepare(bench: Bench, study_id: int) -> None:
         plan = study.plan or plan_now(connection, study.design)
         connection.execute(this.values(plan=msgspec.to_builtins(plan)))
         made = set(connection.scalars(select(stimuli.c.source).where(stimuli.c.study_id == study_id)))
-    study, size = study._replace(plan=plan), bench.generator.workshop.batch_size
+    study, size = study._replace(plan=plan), bench.generator.workshop.batch.size
     noisy, clean = _sources_of(study.design, plan)
     for keys, conditions in ((noisy, len(study.design.names)), (clean, 1)):
         missing = [key for key in keys if key not in made]

@@ -1,6 +1,7 @@
 """The page that participants use. It needs no account, no cookie and no proof of work."""
 
 import hmac
+from functools import partial
 
 import msgspec
 from flask import Blueprint, Response, abort, render_template, request
@@ -22,7 +23,8 @@ def preview_key(secret: str, study: Study) -> str:
 
 def create_blueprint(engine: Engine) -> Blueprint:
     blueprint = Blueprint("study", __name__)
-    secret, client_secret = install_secret(engine, "studies"), install_secret(engine, "clients")
+    client_secret = install_secret(engine, "clients")
+    secret = partial(install_secret, engine, "studies")  # A restore can replace it.
 
     def reachable(slug: str) -> Study:
         with engine.connect() as connection:
@@ -30,7 +32,7 @@ def create_blueprint(engine: Engine) -> Blueprint:
         if not study or study.stage == Stage.DRAFT:
             abort(404)
         if "preview" in request.args and not hmac.compare_digest(
-            request.args["preview"].encode(), preview_key(secret, study).encode()
+            request.args["preview"].encode(), preview_key(secret(), study).encode()
         ):
             abort(404)
         return study
@@ -41,11 +43,11 @@ def create_blueprint(engine: Engine) -> Blueprint:
 
     @blueprint.post("/study/<slug>")
     def step(slug: str) -> Response:
-        study, message = reachable(slug), json_body(Message)
+        study, message = reachable(slug), json_body(request, Message)
         if "preview" in request.args:
             screen = preview(engine, study, message)
         else:
-            digest = key_digest(secret, study, message.key, message.platform[0])
+            digest = key_digest(secret(), study, message.key, message.platform[0])
             screen = advance(
                 engine, study, digest, client_hash(client_secret, request.remote_addr or ""), message
             )

@@ -1,22 +1,25 @@
 """The widget's scripts and frame, and the private API between the frame and the server."""
 
-from functools import cache
+import logging
+from functools import cache, lru_cache
 from typing import Annotated, Literal
 
 import msgspec
-from flask import Blueprint, Response, current_app, request
+from flask import Blueprint, Response, current_app
 from msgspec import Meta
-from werkzeug.exceptions import BadRequest, HTTPException
+from werkzeug import Request
+from werkzeug.exceptions import BadRequest
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.gate import Gate
 from captcha_server.challenges.puzzles import SOLUTIONS
-from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.challenges.refusals import Reason
 from captcha_server.challenges.sites import parse_hostname
 from captcha_server.challenges.tokens import Pass, Purpose
 from captcha_server.challenges.toll import Work
 from captcha_server.challenges.visitors import Visitor
 from captcha_server.settings import Settings
+from captcha_server.web.api import Endpoint, Refusal
 from captcha_server.web.bodies import json_body
 from captcha_server.web.protocols import PROTOCOLS
 
@@ -29,7 +32,9 @@ _STATUS = {
     Reason.TOO_SOON: 425,
     Reason.RATE_LIMITED: 429,
     Reason.QUOTA_SPENT: 429,
+    Reason.INTERNAL_ERROR: 500,
     Reason.POOL_EMPTY: 503,
+    Reason.DATABASE_UNAVAILABLE: 503,
 }
 
 
@@ -58,23 +63,33 @@ class Answering(Asking, kw_only=True):
     selected: Annotated[list[Annotated[int, Meta(ge=0, lt=GRID_SIZE)]], Meta(max_length=GRID_SIZE)]
 
 
-def create_blueprint(gate: Gate, settings: Settings) -> Blueprint:
-    blueprint = Blueprint("widget", __name__)
+blueprint = Blueprint("widget", __name__)
+log = logging.getLogger(__name__)
+_hostname = lru_cache(1024)(parse_hostname)
+
+for _name, _protocol in PROTOCOLS.items():
+    blueprint.add_url_rule(_protocol.script, _name, lambda: current_app.send_static_file("api.js"))
+
+
+@blueprint.get("/widget/frame")
+def frame() -> Response:
+    return current_app.send_static_file("frame.html")
+
+
+def create_endpoints(gate: Gate, settings: Settings) -> dict[str, Endpoint]:
     test_tokens = {
         key: p.test_token for p in PROTOCOLS.values() for key in p.test_sitekeys if settings.test_keys
     }
 
     @cache
     def warn_of_a_proxy() -> None:
-        current_app.logger.warning(
-            "A proxy's visitors all share one client's limits until CAPTCHA_TRUSTED_PROXIES is set."
-        )
+        log.warning("A proxy's visitors all share one client's limits until CAPTCHA_TRUSTED_PROXIES is set.")
 
-    def visitor(body: Asking) -> Visitor:
-        if not settings.trusted_proxies and "X-Forwarded-For" in request.headers:
+    def visitor(request: Request, body: Asking) -> Visitor:
+        if not settings.trusted_proxies and "HTTP_X_FORWARDED_FOR" in request.environ:
             warn_of_a_proxy()
         try:
-            return gate.visitor(body.sitekey, parse_hostname(body.origin), request.remote_addr or "")
+            return gate.visitor(body.sitekey, _hostname(body.origin), request.remote_addr or "")
         except ValueError as error:
             raise BadRequest("The origin has no valid hostname") from error
 
@@ -83,54 +98,36 @@ def create_blueprint(gate: Gate, settings: Settings) -> Blueprint:
             settings.token_seconds or PROTOCOLS[body.protocol].token_seconds, body.action, body.cdata
         )
 
-    for name, protocol in PROTOCOLS.items():
-        blueprint.add_url_rule(protocol.script, name, lambda: current_app.send_static_file("api.js"))
-
-    @blueprint.get("/widget/frame")
-    def frame() -> Response:
-        return current_app.send_static_file("frame.html")
-
-    @blueprint.post("/widget/puzzle")
-    def puzzle() -> Response:
-        body = json_body(Asking)
+    def puzzle(request: Request) -> object:
+        body = json_body(request, Asking)
         if body.sitekey in test_tokens:
-            return _reply(Pass(test_tokens[body.sitekey], purpose(body).seconds))
-        task, site = gate.puzzle(visitor(body))
-        return _reply({"task": task, "contact": site.contact})
+            return Pass(test_tokens[body.sitekey], purpose(body).seconds)
+        task, site = gate.puzzle(visitor(request, body))
+        return {"task": task, "contact": site.contact}
 
-    @blueprint.post("/widget/challenge")
-    def challenge() -> Response:
-        body = json_body(Paying)
-        return _reply(gate.issue(visitor(body), body.work, body.history, body.languages))
+    def challenge(request: Request) -> object:
+        body = json_body(request, Paying)
+        return gate.issue(visitor(request, body), body.work, body.history, body.languages)
 
-    @blueprint.post("/widget/answer")
-    def answer() -> Response:
-        body = json_body(Answering)
-        return _reply(gate.answer(visitor(body), body.challenge, body.selected, purpose(body)))
+    def answer(request: Request) -> object:
+        body = json_body(request, Answering)
+        return gate.answer(visitor(request, body), body.challenge, body.selected, purpose(body))
 
-    @blueprint.post("/widget/proof")
-    def begin_proof() -> Response:
-        body = json_body(Paying)
-        return _reply(gate.proofs.begin(visitor(body), body.work))
+    def proof(request: Request) -> object:
+        body = json_body(request, Paying)
+        return gate.proofs.begin(visitor(request, body), body.work)
 
-    @blueprint.post("/widget/proof-answer")
-    def finish_proof() -> Response:
-        body = json_body(Paying)
-        return _reply(gate.proofs.finish(visitor(body), body.work, purpose(body)))
+    def proof_answer(request: Request) -> object:
+        body = json_body(request, Paying)
+        return gate.proofs.finish(visitor(request, body), body.work, purpose(body))
 
-    @blueprint.errorhandler(RefusedError)
-    def refuse(error: RefusedError) -> Response:
-        response = _reply({"error": error.reason}, _STATUS.get(error.reason, 400))
-        response.retry_after = error.retry_after
-        return response
-
-    @blueprint.errorhandler(HTTPException)
-    def refuse_malformed(error: HTTPException) -> Response:
-        return _reply({"error": Reason.BAD_REQUEST, "detail": error.description}, error.code)
-
-    return blueprint
+    views = {
+        view.__name__.replace("_", "-"): view for view in (puzzle, challenge, answer, proof, proof_answer)
+    }
+    return {f"/widget/{name}": Endpoint(name, view, _refuse) for name, view in views.items()}
 
 
-def _reply(body: object, status: int | None = 200) -> Response:
-    """JSON, in which tiles become base64."""
-    return Response(msgspec.json.encode(body), status, mimetype="application/json")
+def _refuse(refusal: Refusal) -> tuple[int, object]:
+    if error := refusal.malformed:
+        return error.code or 400, {"error": refusal.reason, "detail": error.description}
+    return _STATUS.get(refusal.reason, 400), {"error": refusal.reason}

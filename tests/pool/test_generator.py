@@ -1,12 +1,15 @@
 import io
 import time
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
+import torch
 from msgspec.structs import replace
 from PIL import Image
 from sqlalchemy import select
 
+from captcha_server.adversarial.crafting import Crafter
 from captcha_server.challenges.grids import Deck
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
@@ -130,14 +133,45 @@ def test_two_generators_never_claim_one_source_until_a_lease_lapses(each_databas
 
     def claim():
         with engine.connect() as connection:
-            owed = Inventory(connection, settings, Corpus.OWN, recipe.id).owed(None)
-        return {job.source_id for job in claim_jobs(engine, owed, 6)}
+            inventory = Inventory(connection, settings, Corpus.OWN, recipe.id)
+        return {job.source_id for job in claim_jobs(engine, inventory, inventory.owed(None), 6)}
 
     first, second = claim(), claim()
     assert (len(first | second), claim()) == (12, set())
     with engine.begin() as connection:
         connection.execute(sources.update().where(sources.c.id.in_(first)).values(leased_until=0))
     assert claim() == first
+
+
+def test_what_another_generator_has_made_meanwhile_is_neither_claimed_nor_stored(
+    each_database, engine, settings, generator, monkeypatch
+):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    with engine.connect() as connection:
+        stale = Inventory(connection, settings, Corpus.OWN, active_recipe(engine).id)
+    make = Workshop.make
+    monkeypatch.setattr(
+        Workshop, "make", lambda *arguments: (stock_without_noise(engine), make(*arguments))[1]
+    )
+    assert generator.run_batch(Corpus.OWN) == 0
+    assert claim_jobs(engine, stale, stale.owed(None), 6) == []
+    assert len(tiled_sources(engine)) == 12
+
+
+@pytest.mark.parametrize("fitting", [0, 2])
+def test_a_batch_shrinks_until_it_fits_in_memory(engine, generator, monkeypatch, fitting):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    craft, sizes = Crafter.craft, []
+
+    def greedily(crafter, clean, *arguments):
+        sizes.append(len(clean))
+        torch.empty(2**60 if len(clean) > fitting else 1, dtype=torch.uint8)
+        return craft(crafter, clean, *arguments)
+
+    monkeypatch.setattr(Crafter, "craft", greedily)
+    with nullcontext() if fitting else pytest.raises(CaptchaError, match="does not fit in memory"):
+        assert sum(generator.generate(2 * 6)) == 12
+    assert sizes[:3] == [6, 3, 1]
 
 
 def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monkeypatch):

@@ -4,16 +4,16 @@ from captcha_server.pool.turns import background_turn, foreground_turn
 from tests.support.servers import eventually
 
 
-def test_generate_goes_after_the_batch_in_hand_and_before_the_next(tmp_path, caplog):
+def test_generate_goes_after_the_batch_in_hand_and_before_the_next(settings, caplog):
     caplog.set_level("INFO", "captcha_server")
     order = []
 
     def take(turn, name):
-        with turn(tmp_path):
+        with turn(settings):
             order.append(name)
 
     with ThreadPoolExecutor() as threads:
-        with background_turn(tmp_path):
+        with background_turn(settings):
             generate = threads.submit(take, foreground_turn, "generate")
             eventually(lambda: "Waiting for the running server" in caplog.text)
             order.append("batch in hand")

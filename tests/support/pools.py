@@ -2,7 +2,6 @@
 
 import base64
 import tempfile
-import time
 from pathlib import Path
 
 from sqlalchemy import select
@@ -14,6 +13,7 @@ from captcha_server.corpus.sources import load_pictures
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import categories, sources, tile_pictures, tiles
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save_recipe
+from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
 from tests.support.pictures import corpus_files, encoded, write_files
 
@@ -54,10 +54,10 @@ def stock_without_noise(engine):
     lacking = select(sources.c.id).where(sources.c.decoy_id.is_not(None), sources.c.id.not_in(stocked))
     with changing_pool(engine) as connection:
         for source_id, image in load_pictures(connection, connection.scalars(lacking).all()).items():
-            row = {"source_id": source_id, "recipe_id": recipe_id, "created_at": time.time()}
-            row |= {"clarity": 40, "colour_noise": 0, "lean": 1}
-            tile_id = connection.scalar(tiles.insert().returning(tiles.c.id), row)
-            connection.execute(tile_pictures.insert(), {"tile_id": tile_id, "jpeg": encoded(image, "JPEG")})
+            measures = {"clarity": 40, "colour_noise": 0, "lean": 1}
+            store_tile(
+                connection, encoded(image, "JPEG"), source_id=source_id, recipe_id=recipe_id, **measures
+            )
     waive_gate(engine, recipe_id)
 
 

@@ -1,5 +1,6 @@
 """The real `serve` command, as a process."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +18,11 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.1)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Server:

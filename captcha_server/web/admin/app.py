@@ -11,6 +11,7 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge, ServiceUna
 from werkzeug.routing import IntegerConverter
 
 from captcha_server.db.secrets import install_secret
+from captcha_server.errors import cause_of
 from captcha_server.resources import TEMPLATES
 from captcha_server.settings import Settings
 from captcha_server.web.addresses import from_here
@@ -87,7 +88,7 @@ def create_dashboard(engine: Engine, settings: Settings) -> Flask:
 
     @app.errorhandler(OperationalError)
     def database_unavailable(error: OperationalError) -> tuple[str, int]:
-        app.logger.error("The database is unavailable: %s", error.orig)
+        app.logger.error("The database is unavailable: %s", cause_of(error))
         return explain(ServiceUnavailable("The database is unavailable. The server's log has the cause."))
 
     return app

@@ -37,7 +37,7 @@ def layout() -> list[str | None]:
     """The category of each path, "" for none, or null to leave the file out. That takes all paths at once."""
     from captcha_server.corpus.layout import category_folders
 
-    paths = [PurePosixPath(path) for path in json_body(list[str])]
+    paths = [PurePosixPath(path) for path in json_body(request, list[str])]
     folders = category_folders([path for path in paths if not is_hidden(path)])
     return [folders[path] or "" if path in folders else None for path in paths]
 

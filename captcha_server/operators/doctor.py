@@ -1,0 +1,123 @@
+"""Checks of an install. Each returns what it found, or raises CaptchaError with what to mend."""
+
+import io
+import json
+import shutil
+import time
+from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
+
+from sqlalchemy import Engine, func, select
+
+from captcha_server.background.presence import running_generators
+from captcha_server.challenges.sites import list_sites
+from captcha_server.corpus.readiness import directions_of, shortage
+from captcha_server.db import alone
+from captcha_server.db.schema import REVISION, Corpus, recipes, tile_pictures
+from captcha_server.db.secrets import install_secret
+from captcha_server.db.service import servable
+from captcha_server.errors import CaptchaError, first_line
+from captcha_server.operators.models import models_in_use
+from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.status import describe_pool
+from captcha_server.pool.tiles import store_tile
+from captcha_server.settings import Settings
+
+_LEAST_FREE_BYTES = 100 * 10**6
+_MOST_CLOCK_SKEW = 5
+_FORGED_ADDRESS = "192.0.2.77"
+
+
+def check_database(engine: Engine, settings: Settings) -> str:
+    with alone(engine) as connection:
+        version = ".".join(map(str, engine.dialect.server_version_info or ()))
+        its_time = func.extract("epoch", func.clock_timestamp())
+        skew = (
+            float(connection.execute(select(its_time)).scalar_one()) - time.time()
+            if engine.name != "sqlite"
+            else 0
+        )
+    if abs(skew) > _MOST_CLOCK_SKEW:
+        raise CaptchaError(f"This machine's clock is {abs(skew):.0f} s off the database's. Run NTP on both.")
+    if (free := shutil.disk_usage(settings.data_dir).free) < _LEAST_FREE_BYTES:
+        raise CaptchaError(f"Only {free / 10**6:.0f} MB is free in {settings.data_dir}.")
+    return f"{engine.name} {version} takes writes, at schema {REVISION}. {free / 10**9:.1f} GB is free here."
+
+
+def check_models(engine: Engine, settings: Settings) -> str:
+    from captcha_server.adversarial.weights import is_present
+
+    models = models_in_use(engine, settings)
+    if absent := [model for model in models if not is_present(model, settings.models_dir)]:
+        raise CaptchaError(f"Not here yet: {', '.join(absent)}. `models download` fetches them.")
+    return f"All {len(models)} are here, so the generator needs no network."
+
+
+def check_device(engine: Engine, settings: Settings) -> str:
+    """Make, store and decode one tile. It is rolled back, since it has not been judged."""
+    from PIL import Image
+
+    from captcha_server.pool.generator import Generator
+    from captcha_server.pool.turns import foreground_turn
+
+    generator, saved = Generator(engine, settings), active_recipe(engine)
+    corpus = generator.choose_corpus()
+    with engine.connect() as connection:
+        source_id, direction = next(iter(directions_of(connection, corpus).items()))
+    with foreground_turn(settings):
+        generator.workshop.crafter(saved.recipe, direction, lambda: None)
+        started = time.monotonic()
+        [tile] = generator.workshop.make(saved.recipe, {source_id: direction}).values()
+        seconds = time.monotonic() - started
+    with engine.connect() as connection:
+        tile_id = store_tile(connection, source_id=source_id, recipe_id=saved.id, **vars(tile))
+        stored = select(tile_pictures.c.jpeg).where(tile_pictures.c.tile_id == tile_id)
+        jpeg = connection.execute(stored).scalar_one()
+    if jpeg != tile.jpeg:
+        raise CaptchaError("A tile came back from the database changed.")
+    width, height = Image.open(io.BytesIO(jpeg)).convert("RGB").size
+    return (
+        f"{generator.workshop.device} made a tile of recipe {saved} in {seconds:.1f} s. "
+        f"It was stored, and decodes to {width}x{height} px at {tile.clarity:.0f} dB."
+    )
+
+
+def check_pool(engine: Engine) -> str:
+    with engine.connect() as connection:
+        serving = [c for c in (Corpus.OWN, Corpus.STARTER) if servable(connection, c).recipe_for()]
+        fault = connection.scalar(select(recipes.c.fault).where(recipes.c.fault.is_not(None)))
+        lack, generators = shortage(connection), len(running_generators(connection))
+    if fault:
+        raise CaptchaError(f"The generator is failing: {first_line(fault)}")
+    if not serving:
+        raise CaptchaError(lack or "No challenge can be formed yet. Run `serve`, `generate` or `pool load`.")
+    unserved = [site.hostnames[0] for site in list_sites(engine) if not site.gets_starter]
+    if unserved and Corpus.OWN not in serving:
+        raise CaptchaError(f"{unserved[0]} gets no challenges. {lack or describe_pool(engine, Corpus.OWN)}")
+    return f"{describe_pool(engine, serving[0])} Generators running: {generators}."
+
+
+def check_proxies(engine: Engine, url: str) -> str:
+    """Ask the running server, through its public address, how a request with a forged header looks to it."""
+    if (parts := urlsplit(url)).scheme not in ("http", "https"):
+        raise CaptchaError("--url starts with https:// or http://.")
+    probe = f"{url.rstrip('/')}/healthz/proxies?key={install_secret(engine, 'doctor')}"
+    try:
+        with urlopen(Request(probe, headers={"X-Forwarded-For": _FORGED_ADDRESS}), timeout=10) as reply:
+            seen = json.load(reply)
+    except (OSError, ValueError) as error:
+        raise CaptchaError(f"{url} does not reach this install: {first_line(error)}") from error
+    proxies = sum(address != _FORGED_ADDRESS for address in seen["forwarded"])
+    if seen["trusted"] != proxies:
+        harm = (
+            "clients can choose their address"
+            if seen["trusted"] > proxies
+            else "visitors share one client's limits"
+        )
+        raise CaptchaError(
+            f"Proxies add {proxies} to X-Forwarded-For, and the server trusts {seen['trusted']}, so {harm}. "
+            f"Set CAPTCHA_TRUSTED_PROXIES={proxies}, if every proxy sets that header."
+        )
+    if parts.scheme == "https" and not seen["secure"]:
+        raise CaptchaError("The proxy must send X-Forwarded-For and X-Forwarded-Proto, and be trusted.")
+    return f"The server sees each visitor's own address. Proxies trusted: {proxies}."

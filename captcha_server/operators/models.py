@@ -1,0 +1,18 @@
+"""The models that an install will ask for."""
+
+from sqlalchemy import Engine
+
+from captcha_server.audit.gate import gate_model
+from captcha_server.db.service import chosen_recipes
+from captcha_server.pool.recipe_book import list_recipes
+from captcha_server.recipes.schema import split_model
+from captcha_server.settings import Settings
+
+
+def models_in_use(engine: Engine, settings: Settings) -> list[str]:
+    """Those of the chosen recipes and of their gates, then the audit's."""
+    book = list_recipes(engine)
+    with engine.connect() as connection:
+        chosen = [saved for saved in book if saved.id in chosen_recipes(connection)]
+    models = [model for s in chosen for model in (*s.recipe.surrogates, s.recipe.judge, gate_model(s))]
+    return list(dict.fromkeys(split_model(model)[0] for model in [*models, *settings.solver_models]))

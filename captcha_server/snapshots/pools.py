@@ -1,0 +1,169 @@
+"""Carrying a pool from a machine that can make tiles to one that only serves them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Engine, Row, func, select
+
+from captcha_server.audit.gate import read_verdicts, store_verdict
+from captcha_server.audit.records import latest_audits, store_report
+from captcha_server.corpus.categories import ensure_category, in_corpus
+from captcha_server.corpus.decoys import is_bound
+from captcha_server.corpus.importing import settle
+from captcha_server.corpus.readiness import fingerprint, has_fair_decoy
+from captcha_server.corpus.sources import NewSource, store_source
+from captcha_server.db import changing_pool, restocking, schema
+from captcha_server.db.schema import (
+    Corpus,
+    categories,
+    look_alikes,
+    source_pictures,
+    sources,
+    tile_pictures,
+    tiles,
+)
+from captcha_server.db.service import chosen_recipes, servable
+from captcha_server.db.upserts import dialect_insert
+from captcha_server.errors import CaptchaError
+from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, save_recipe
+from captcha_server.pool.retirement import retire_superseded, retire_worn
+from captcha_server.pool.tiles import store_tile
+from captcha_server.recipes import Recipe
+from captcha_server.settings import Settings
+from captcha_server.snapshots.files import Kind, frozen, open_snapshot, write_snapshot
+
+ADDED, PRESENT, DISPUTED = "added", "already here", "labelled otherwise here"
+_SOURCES_A_COMMIT = 50
+
+
+def save_pool(engine: Engine, path: Path) -> int:
+    """The tiles that serve the demo, with their sources, recipe, verdict and audits. Returns how many."""
+    with frozen(engine) as connection:
+        corpus, recipe_id = _serving(connection)
+        of_corpus = select(categories.c.id).where(categories.c.corpus == corpus)
+        saved = (tiles.c.recipe_id == recipe_id) & tiles.c.source_id.in_(
+            select(sources.c.id).where(in_corpus(corpus))
+        )
+        tiled = select(tiles.c.source_id).where(saved)
+        selection = {
+            schema.recipes: schema.recipes.c.id == recipe_id,
+            **{table: table.c.recipe_id == recipe_id for table in (schema.verdicts, schema.audits)},
+            categories: categories.c.corpus == corpus,
+            look_alikes: look_alikes.c.category_id.in_(of_corpus) & look_alikes.c.other_id.in_(of_corpus),
+            sources: sources.c.id.in_(tiled),
+            source_pictures: source_pictures.c.source_id.in_(tiled),
+            tiles: saved,
+            tile_pictures: tile_pictures.c.tile_id.in_(select(tiles.c.id).where(saved)),
+        }
+        write_snapshot(connection, selection, Kind.POOL, path)
+        return connection.execute(select(func.count()).select_from(tiles).where(saved)).scalar_one()
+
+
+def load_pool(engine: Engine, settings: Settings, path: Path) -> tuple[Corpus, Counter[str]]:
+    """Add what is new, and activate its recipe. It commits as it goes, and can be run again."""
+    outcomes: Counter[str] = Counter()
+    with open_snapshot(path, Kind.POOL, settings.data_dir) as saved:
+        corpus = Corpus(saved.execute(select(categories.c.corpus).limit(1)).scalar_one())
+        recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved, corpus)
+        pictured = select(sources, source_pictures.c.png).join(source_pictures)
+        for chunk in saved.execute(pictured).partitions(_SOURCES_A_COMMIT):
+            with restocking(engine) as connection:
+                for source in chunk:
+                    theirs = saved.execute(
+                        select(tiles, tile_pictures.c.jpeg)
+                        .join(tile_pictures)
+                        .where(tiles.c.source_id == source.id)
+                    ).all()
+                    if not (source_id := _adopt_source(connection, source, ids)):
+                        outcomes[DISPUTED] += len(theirs)
+                        continue
+                    added = _adopt_tiles(connection, settings, source_id, recipe.id, theirs)
+                    outcomes.update({ADDED: added, PRESENT: len(theirs) - added})
+        settle(engine)
+        if corpus is Corpus.OWN:
+            _adopt_findings(engine, saved, recipe.id)
+    activate_recipe(engine, recipe)
+    with engine.connect() as connection:
+        chosen = chosen_recipes(connection)
+    retire_superseded(engine, corpus, chosen)
+    return corpus, outcomes
+
+
+def _serving(connection: Connection) -> tuple[Corpus, int]:
+    for corpus in (Corpus.OWN, Corpus.STARTER):
+        stock = servable(connection, corpus)
+        if recipe_id := stock.recipe_for():
+            return corpus, recipe_id
+        if stock.sizes:
+            break
+    raise CaptchaError("There is no pool to save. Run `generate` first, with a recipe that passes the gate.")
+
+
+def _adopt_recipe(engine: Engine, saved: Connection) -> SavedRecipe:
+    row = saved.execute(select(schema.recipes)).one()
+    recipe = msgspec.convert(row.settings, Recipe)
+    same = [known for known in list_recipes(engine) if known.recipe == recipe]
+    return same[-1] if same else save_recipe(engine, row.name, recipe)
+
+
+def _adopt_categories(engine: Engine, saved: Connection, corpus: Corpus) -> dict[int, int]:
+    """Each category's id here, by its id in the file."""
+    ids = {}
+    with changing_pool(engine) as connection:
+        for row in saved.execute(select(categories)):
+            ids[row.id] = ensure_category(connection, corpus, row.name)
+            this = categories.c.id == ids[row.id]
+            ours = connection.execute(select(categories.c.translations).where(this)).scalar_one()
+            connection.execute(categories.update().where(this).values(translations=row.translations | ours))
+        insert = dialect_insert(engine.dialect.name, look_alikes).on_conflict_do_nothing()
+        for a, b in saved.execute(select(look_alikes)):
+            connection.execute(insert.values(category_id=ids[a], other_id=ids[b]))
+    return ids
+
+
+def _adopt_source(
+    connection: Connection, source: Row[*tuple[Any, ...]], ids: Mapping[int, int]
+) -> int | None:
+    """Its id here, unless it has another category here, or is bound to another decoy."""
+    category, decoy = ids[source.category_id], ids[source.decoy_id]
+    same = (sources.c.pixel_digest == source.pixel_digest) | (sources.c.file_digest == source.file_digest)
+    if not connection.scalar(select(sources.c.id).where(same)):
+        fields = {name: getattr(source, name) for name in NewSource.__annotations__}
+        store_source(connection, category, NewSource(**fields))
+    agreed = same & (sources.c.category_id == category)
+    connection.execute(sources.update().where(agreed, ~is_bound()).values(decoy_id=decoy))
+    source_id: int | None = connection.scalar(
+        select(sources.c.id).where(agreed, sources.c.decoy_id == decoy, has_fair_decoy())
+    )
+    return source_id
+
+
+def _adopt_tiles(
+    connection: Connection,
+    settings: Settings,
+    source_id: int,
+    recipe_id: int,
+    theirs: Sequence[Row[*tuple[Any, ...]]],
+) -> int:
+    """Add those newer than the source's newest, in place of its worn ones."""
+    owner = {"source_id": source_id, "recipe_id": recipe_id}
+    newest = connection.scalar(select(func.max(tiles.c.created_at)).filter_by(**owner)) or 0
+    if new := [tile for tile in theirs if tile.created_at > newest]:
+        retire_worn(connection, settings, source_id, recipe_id)
+    for tile in new:
+        measures = {name: getattr(tile, name) for name in ("created_at", "clarity", "colour_noise", "lean")}
+        store_tile(connection, tile.jpeg, **owner, **measures)
+    return len(new)
+
+
+def _adopt_findings(engine: Engine, saved: Connection, recipe_id: int) -> None:
+    """The gate's verdict and the latest audit. A failure at the gate here stands."""
+    with engine.connect() as connection:
+        corpus_now, ours = fingerprint(connection), read_verdicts(connection).get(recipe_id)
+    for verdict in read_verdicts(saved).values() if not ours or ours.passed else ():
+        store_verdict(engine, recipe_id, verdict._replace(fingerprint=corpus_now))
+    for audit in latest_audits(saved).values():
+        store_report(engine, recipe_id, audit.report, corpus_now)

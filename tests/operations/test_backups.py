@@ -1,0 +1,146 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+from sqlalchemy import select
+
+from captcha_server.challenges.sites import add_site, list_sites
+from captcha_server.corpus.editing import remove_sources
+from captcha_server.db import schema
+from captcha_server.pool.generator import Generator
+from captcha_server.pool.workshop import Workshop
+from captcha_server.snapshots import files
+from captcha_server.web import create_app
+from tests.support.operators import add_operator
+from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
+from tests.support.visits import Visit
+
+KEPT = ("categories", "sources", "source_pictures", "tiles", "tile_pictures", "recipes", "verdicts", "users")
+
+
+def contents(engine):
+    tables = [schema.metadata.tables[name] for name in (*KEPT, "traffic")]
+    return [rows(engine, select(table).order_by(*table.primary_key)) for table in tables], list_sites(engine)
+
+
+def test_an_install_moves_whole_between_databases_and_leaves_its_tokens(
+    each_database, engine, app, visit, cli, elsewhere, tmp_path
+):
+    add_operator(engine)
+    used, unused = visit.token(), visit.token()
+    app.extensions["gate"].ledger.flush()
+    cli("backup", tmp_path / "backup")
+    assert visit.verify(used)["success"]
+    assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o600
+
+    other, settings = elsewhere()
+    running = create_app(settings)
+    cli("restore", tmp_path / "backup")
+    assert contents(other) == contents(engine)
+    there = Visit(other, Visit.to_new_site(other, running).post, visit.asking["sitekey"], visit.secret)
+    for token in (used, unused):
+        assert there.verify(token)["error-codes"] == ["invalid-input-response"]
+    assert there.verify(there.token())["success"]
+    assert add_pictures(other, {"cat": 2}, first=100).added == 2
+    running.extensions["gate"].ledger.flush()
+
+
+def test_a_restore_in_place_serves_on_and_revives_no_token(each_database, engine, visit, cli, tmp_path):
+    used, unused = visit.token(), visit.token()
+    cli("backup", tmp_path / "backup")
+    assert visit.verify(used)["success"]
+    remove_sources(engine, "ant")
+    add_site(engine, ["later.example"])
+    assert "--replace" in cli("restore", tmp_path / "backup", fails=True).stderr
+    assert len(list_sites(engine)) == 2
+    cli("restore", tmp_path / "backup", "--replace")
+    assert len(list_sites(engine)) == 1
+    assert visit.verify(used)["error-codes"] == ["already-seen-response"]
+    assert visit.verify(unused)["success"]
+    assert visit.verify(visit.token())["success"]
+
+
+def test_a_running_worker_forgets_the_tiles_that_had_the_same_ids(visit, cli, elsewhere, tmp_path):
+    cli("backup", tmp_path / "backup")
+    other, settings = elsewhere()
+    add_pictures(other, {"cat": 7, "dog": 7}, first=100)
+    stock_without_noise(other)
+    before = Visit.to_new_site(other, running := create_app(settings))
+    assert before.token()
+    cli("restore", tmp_path / "backup", "--replace")
+    after = Visit(other, before.post, visit.asking["sitekey"], visit.secret)
+    assert after.verify(after.token())["success"]
+    running.extensions["gate"].ledger.flush()
+
+
+def test_a_batch_that_a_restore_overtakes_is_dropped(engine, settings, cli, tmp_path, monkeypatch):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    use_quick_recipe(engine)
+    cli("backup", tmp_path / "backup")
+    make = Workshop.make
+    monkeypatch.setattr(
+        Workshop, "make", lambda *given: (make(*given), cli("restore", tmp_path / "backup", "--replace"))[0]
+    )
+    assert Generator(engine, settings).run_batch(schema.Corpus.OWN) == 0
+
+
+def test_a_backup_is_of_one_moment(each_database, engine, visit, cli, tmp_path, monkeypatch):
+    copy = files.copy_rows
+
+    def copy_around_a_removal(origin, destination, selection):
+        for table in filter(selection.__contains__, schema.metadata.sorted_tables):
+            copy(origin, destination, {table: selection[table]})
+            if table is schema.sources:
+                remove_sources(engine, "ant")
+
+    monkeypatch.setattr(files, "copy_rows", copy_around_a_removal)
+    cli("backup", tmp_path / "backup")
+    with closing(sqlite3.connect(tmp_path / "backup")) as backup:
+        assert backup.execute("SELECT count(*) FROM tile_pictures").fetchone() == (14,)
+
+
+def altered(script):
+    def alter(path):
+        with closing(sqlite3.connect(path)) as backup:
+            backup.executescript(script)
+
+    return alter
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b""), "not a backup file"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-9000]), "damaged or cut short"),
+        (altered("UPDATE alembic_version SET version_num = '9999'"), "newer release"),
+        (altered(f"PRAGMA application_id = {files.Kind.POOL}"), "`pool load` takes it"),
+    ],
+)
+def test_a_bad_file_is_named_and_changes_nothing(engine, visit, cli, tmp_path, spoil, cause):
+    cli("backup", path := tmp_path / "backup")
+    spoil(path)
+    before = contents(engine), path.read_bytes()
+    assert cause in cli("restore", path, "--replace", fails=True).stderr
+    assert (contents(engine), path.read_bytes()) == before
+
+
+def test_a_backup_of_an_earlier_schema_is_migrated(engine, visit, cli, tmp_path):
+    cli("backup", path := tmp_path / "backup")
+    altered(
+        "DROP TABLE replies; ALTER TABLE pool_state DROP restocks; ALTER TABLE pool_state DROP restores;"
+        "UPDATE alembic_version SET version_num = '0005'"
+    )(path)
+    before = contents(engine)
+    remove_sources(engine, "ant")
+    cli("restore", path, "--replace")
+    assert contents(engine) == before
+
+
+def test_a_backup_replaces_only_a_backup(engine, cli, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    assert "Choose another name" in cli("backup", tmp_path / "notes", fails=True).stderr
+    assert (tmp_path / "notes").read_text() == "mine"
+    cli("backup", tmp_path / "backup")
+    cli("backup", tmp_path / "backup")
+    assert {path.name for path in tmp_path.iterdir()} == {"backup", "data", "notes"}
