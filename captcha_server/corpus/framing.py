@@ -19,7 +19,7 @@ _MAX_STRETCH = 1.6
 
 
 def frame_file(data: bytes) -> Image.Image:
-    return _square(decode_picture(io.BytesIO(data), MAX_MEGAPIXELS, MIN_SIDE, 2 * SIDE, _shrink))
+    return _square(decode_picture(io.BytesIO(data), MAX_MEGAPIXELS, MIN_SIDE, 3 * SIDE // 2, _shrink))
 
 
 def _shrink(picture: Image.Image) -> Image.Image:

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -44,7 +45,9 @@ class ImportReport:
 class _Decoded:
     entry: Entry
     category: str
-    source: NewSource
+    file_digest: bytes
+    source: NewSource | None
+    """None for a file that the corpus has already, which is not decoded again."""
 
 
 def import_corpus(
@@ -73,11 +76,14 @@ def import_corpus(
 def import_entries(engine: Engine, labelled: Iterable[tuple[Entry, str | None]]) -> ImportReport:
     """They cannot serve until `settle` has run."""
     report = ImportReport()
-    decoded = _decode_all(labelled, report)
+    with engine.connect() as connection:
+        known = set(connection.scalars(select(sources.c.file_digest)))
+    decoded = _decode_all(labelled, known, report)
     while chunk := list(islice(decoded, _SOURCES_A_COMMIT)):
         with changing_pool(engine) as connection:
+            category_id = cache(partial(ensure_category, connection))
             for picture in chunk:
-                _store(connection, picture, report)
+                _store(connection, picture, category_id, report)
     return report
 
 
@@ -87,7 +93,9 @@ def settle(engine: Engine) -> None:
     find_twins(engine)
 
 
-def _decode_all(labelled: Iterable[tuple[Entry, str | None]], report: ImportReport) -> Iterator[_Decoded]:
+def _decode_all(
+    labelled: Iterable[tuple[Entry, str | None]], known: Container[bytes], report: ImportReport
+) -> Iterator[_Decoded]:
     """Read in order, as archives need, and decode on several threads, a few files ahead."""
     pending: deque[tuple[Entry, Future[_Decoded]]] = deque()
 
@@ -102,20 +110,20 @@ def _decode_all(labelled: Iterable[tuple[Entry, str | None]], report: ImportRepo
     with ThreadPoolExecutor(_THREADS) as threads:
         for entry, category in labelled:
             try:
-                pending.append((entry, threads.submit(_decode, entry, category, entry.read())))
+                pending.append((entry, threads.submit(_decode, entry, category, entry.read(), known)))
             except UnusableError as error:
                 report.skip(entry, str(error))
             yield from finish(keep=2 * _THREADS)
         yield from finish(keep=0)
 
 
-def _decode(entry: Entry, category: str | None, data: bytes) -> _Decoded:
+def _decode(entry: Entry, category: str | None, data: bytes, known: Container[bytes]) -> _Decoded:
     if category is None:
         raise UnusableError("not inside a category folder")
     if category != UNSORTED and (fault := name_fault(category)):
         raise UnusableError(fault)
-    source = NewSource.of(frame_file(data), _printable(tidy_name(entry.path.name)), digest(data))
-    return _Decoded(entry, category, source)
+    key, name = digest(data), _printable(tidy_name(entry.path.name))
+    return _Decoded(entry, category, key, None if key in known else NewSource.of(frame_file(data), name, key))
 
 
 _TWIN = (
@@ -125,13 +133,19 @@ _TWIN = (
 )
 
 
-def _store(connection: Connection, picture: _Decoded, report: ImportReport) -> None:
+def _store(
+    connection: Connection, picture: _Decoded, category_id: Callable[[Corpus, str], int], report: ImportReport
+) -> None:
     source = picture.source
-    twin = connection.execute(_TWIN, {"file": source.file_digest, "pixels": source.pixel_digest}).first()
+    twin = connection.execute(
+        _TWIN, {"file": picture.file_digest, "pixels": source and source.pixel_digest}
+    ).first()
     home = (Corpus.UNSORTED, "") if picture.category == UNSORTED else (Corpus.OWN, picture.category)
-    if twin is None:
-        store_source(connection, ensure_category(connection, *home), source)
+    if twin is None and source:
+        store_source(connection, category_id(*home), source)
         report.added += 1
+    elif twin is None:
+        report.skip(picture.entry, "removed from the corpus during this import")
     elif picture.category == UNSORTED or (twin.corpus, twin.key) == (
         Corpus.OWN,
         category_key(picture.category),

@@ -13,6 +13,8 @@ from captcha_server.db.schema import source_pictures, sources
 
 THUMBNAIL_SIDE = 8
 
+_INSERT, _INSERT_PICTURE = sources.insert().returning(sources.c.id), source_pictures.insert()
+
 
 @dataclass(frozen=True)
 class NewSource:
@@ -38,8 +40,8 @@ def digest(data: bytes) -> bytes:
 def store_source(connection: Connection, category_id: int, source: NewSource) -> None:
     row = vars(source) | {"category_id": category_id}
     png = row.pop("png")
-    source_id = connection.scalar(sources.insert().returning(sources.c.id), row)
-    connection.execute(source_pictures.insert(), {"source_id": source_id, "png": png})
+    source_id = connection.scalar(_INSERT, row)
+    connection.execute(_INSERT_PICTURE, {"source_id": source_id, "png": png})
 
 
 def load_pictures(connection: Connection, source_ids: Collection[int]) -> dict[int, Image.Image]:
