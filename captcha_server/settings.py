@@ -13,6 +13,13 @@ from platformdirs import user_data_path
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.errors import CaptchaError
 
+_SOLVERS = (
+    "google/siglip-base-patch16-224",
+    "timm/vit_base_patch32_clip_224.openai",
+    "google/vit-base-patch16-224",
+    "timm/efficientnet_b0.ra_in1k",
+)
+
 
 class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.upper()}"):
     data_dir: Path = msgspec.field(default_factory=lambda: user_data_path("captcha-server"))
@@ -25,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     tile_days: Annotated[float, Meta(gt=0)] = 7
     solvers: Annotated[
         str, Meta(pattern=r"^[^,@]+(@([3-9]\d|[1-9]\d\d))?(,[^,@]+(@([3-9]\d|[1-9]\d\d))?)*$")
-    ] = "google/siglip-base-patch16-224,google/vit-base-patch16-224,timm/efficientnet_b0.ra_in1k"
+    ] = ",".join(_SOLVERS)
     audit_sample: Annotated[int, Meta(ge=0, le=2400)] = 120
     challenge_seconds: Annotated[int, Meta(ge=1, le=3600)] = 180
     token_seconds: Annotated[int, Meta(ge=1, le=3600)] | None = None

@@ -8,12 +8,12 @@ from typing import Any
 import timm
 import torch
 from safetensors.torch import load_file
-from timm.models.vision_transformer import VisionTransformer
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from captcha_server.adversarial.tensors import Images
-from captcha_server.adversarial.weights import model_file
+from captcha_server.adversarial.weights import model_file, weights_name
 from captcha_server.errors import CaptchaError, first_line
 
 
@@ -57,7 +57,7 @@ class TransformersBackbone(Backbone):
 def load_backbone(name: str, side: int, models_dir: Path | None = None) -> Backbone:
     """Load a model for pictures of `side` pixels. Only safetensors are read, so no model can run code."""
     config_file = model_file(name, "config.json", models_dir)
-    weights = model_file(name, "model.safetensors", models_dir)
+    weights = model_file(name, weights_name(name), models_dir)
     try:
         config = json.loads(config_file.read_bytes())
         if "pretrained_cfg" in config:
@@ -76,8 +76,11 @@ def load_backbone(name: str, side: int, models_dir: Path | None = None) -> Backb
 
 def _load_timm(config: dict[str, Any], weights: Path, side: int) -> Backbone:
     arguments = {"num_classes": config["num_classes"], **config.get("model_args", {})}
-    model = timm.create_model(config["architecture"], **arguments)
-    model.load_state_dict(load_file(weights))
+    is_clip = weights.name.startswith("open_clip")
+    model = timm.create_model(
+        config["architecture"], **arguments, **({"act_layer": "quick_gelu"} if is_clip else {})
+    )
+    model.load_state_dict(checkpoint_filter_fn(load_file(weights), model) if is_clip else load_file(weights))
     if isinstance(model, VisionTransformer):
         model.set_input_size(img_size=(side, side))
     return TimmBackbone(model, config["pretrained_cfg"]["mean"], config["pretrained_cfg"]["std"])

@@ -1,6 +1,7 @@
 """Finding a model's files, in a local folder or on the model hub."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str]
         return model_file(model, filename, folder)
 
     config = fetch("config.json")
-    for filename in filenames or _needed_files(config):
+    for filename in filenames or _needed_files(model, config):
         fetch(filename)
     return config.parent
 
@@ -31,14 +32,19 @@ def is_present(model: str, models_dir: Path | None) -> bool:
         path = Path(models_dir or "", model, filename) if local else try_to_load_from_cache(model, filename)
         return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
 
-    return bool((config := found("config.json")) and all(map(found, _needed_files(config))))
+    return bool((config := found("config.json")) and all(map(found, _needed_files(model, config))))
 
 
-def _needed_files(config_file: Path) -> list[str]:
+def weights_name(model: str) -> str:
+    """timm publishes OpenAI's CLIP models in OpenCLIP's layout."""
+    return "open_clip_model.safetensors" if re.search(r"_clip_\d+\.openai$", model) else "model.safetensors"
+
+
+def _needed_files(model: str, config_file: Path) -> list[str]:
     """What a backbone reads beside its configuration."""
     config = json.loads(config_file.read_bytes())
     return [
-        "model.safetensors",
+        weights_name(model),
         *([] if "pretrained_cfg" in config else ["preprocessor_config.json"]),
         *(["tokenizer.json"] if config.get("model_type") == "siglip" else []),
     ]

@@ -59,9 +59,9 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def strongest(self) -> Result:
-        """The best solver that needs no picture from the corpus."""
+        """The best solver that needs no picture from the corpus, on any model: a bot can use a seen one."""
         by_model = (OFF_THE_SHELF, ADAPTIVE, VISION_LANGUAGE)
-        results = [result for result in self.solvers if result.solver in by_model]
+        results = [result for result in (*self.solvers, *self.models) if result.solver in by_model]
         return max(results, key=lambda result: result.rate.value)
 
 

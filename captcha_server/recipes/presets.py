@@ -7,6 +7,7 @@ from captcha_server.recipes.schema import Cw, Decoy, Fgsm, Greedy, Ifgsm, Jsma, 
 _CONVNEXT = "timm/convnext_tiny.fb_in1k@128"
 _VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k@176"
 _DINO = "facebook/dinov2-small@168"
+_SIGLIP = "google/siglip-base-patch16-224@160"
 
 _DECOY = Recipe(
     attack=Decoy(steps=36, momentum=0.7, stride=0.2, sparing=0.65, broad_colour=0.4),
@@ -15,7 +16,7 @@ _DECOY = Recipe(
     mask=0.635,
     sensitivity=0,
     clarity=19,
-    surrogates=(_CONVNEXT, _VIT, _DINO),
+    surrogates=(_CONVNEXT, _VIT, _DINO, _SIGLIP),
     ensemble="in-turn",
     branch_gradient=0.75,
     repel=1,
@@ -34,7 +35,14 @@ _DECOY = Recipe(
 
 # The other attacks move a tile less far, and JPEG in the loop would swallow their smaller steps.
 _OTHER = replace(
-    _DECOY, blurred=0.5, convnet_blurred=0, variety=0, recompression=0, max_lean=0.75, quality=85
+    _DECOY,
+    surrogates=(_CONVNEXT, _VIT, _DINO),
+    blurred=0.5,
+    convnet_blurred=0,
+    variety=0,
+    recompression=0,
+    max_lean=0.75,
+    quality=85,
 )
 _STILL = replace(_OTHER, ensemble="together", blurred=0, crop=1)
 _GREEDY = Greedy(steps=24, pixels=2000, delta=6, distance=30_000)

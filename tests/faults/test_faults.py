@@ -176,7 +176,7 @@ def test_a_model_runs_out_of_memory(engine, settings, keys, log, monkeypatch):
         generator.rlimit(resource.RLIMIT_DATA, (generator.memory_info().data + 300 * 2**20,) * 2)
         use_quick_recipe(engine, steps=1, surrogates=["timm/resnet18.a1_in1k@640"])
         Queue(engine, settings).wake()
-        eventually(lambda: "A batch of 12 ran out of memory" in log.says(), seconds=120)
+        eventually(lambda: "memory. Batches now hold 6" in log.says(), seconds=120)
         makes_tiles(engine)
     assert not crowd.interruptions
 
