@@ -11,16 +11,13 @@ import random
 import re
 import tempfile
 import time
-from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import median
 
 import msgspec
 from sqlalchemy import Engine
 
-from captcha_server.audit.gate import FULL_SAMPLE, Verdict, store_verdict
-from captcha_server.challenges.sites import add_site
-from captcha_server.challenges.traffic import Slot, add_traffic, solve_bin, this_hour
+from benchmarks.installs import fill_pool, fill_traffic
 from captcha_server.db import open_database, schema
 from captcha_server.operators.accounts import add_user, hashed
 from captcha_server.pool.recipe_book import active_recipe
@@ -30,51 +27,12 @@ from captcha_server.studies.plans import sitting
 from captcha_server.studies.records import create_study, plan_now
 from captcha_server.web import create_app
 
-CATEGORIES = 100
 PASSWORD = "only for this run"
 PAGES = (
     *("", "?days=1", "?days=365", "lab", "recipes", "recipes/1", "corpus", "corpus/1", "corpus/unsorted"),
     *("corpus/duplicates", "corpus/missed", "sites", "audit", "log", "studies", "studies/1"),
     *("studies/1/results", "studies/1/files/trials.csv"),
 )
-
-
-def fill_pool(engine: Engine, count: int, rng: random.Random) -> None:
-    ways = [rng.sample(range(1, CATEGORIES + 1), 2) for _ in range(count // 2)]
-    sources = [
-        {"category_id": way[side], "decoy_id": way[1 - side], "name": "a.jpg", "thumbnail": bytes(192)}
-        | {"file_digest": rng.randbytes(32), "pixel_digest": rng.randbytes(32), "misses": rng.randrange(3)}
-        | {"twin_id": rng.choice([1, *[0] * 20])}
-        for way in ways
-        for side in (0, 1)
-    ]
-    tile = {
-        "recipe_id": active_recipe(engine).id,
-        "created_at": 0,
-        "clarity": 19,
-        "colour_noise": 2,
-        "lean": 0,
-    }
-    names = [{"corpus": "own", "key": str(n), "name": str(n)} for n in range(CATEGORIES)]
-    with engine.begin() as connection:
-        connection.execute(schema.categories.insert(), names)
-        connection.execute(schema.sources.insert(), sources)
-        connection.execute(
-            schema.tiles.insert(), [tile | {"source_id": 1 + n % count} for n in range(5 * count)]
-        )
-    store_verdict(engine, 1, Verdict(True, 0, FULL_SAMPLE, ""))
-
-
-def fill_traffic(engine: Engine, attempts: int, rng: random.Random) -> None:
-    sitekeys, now = [add_site(engine, [f"site{n}.example"])[0].sitekey for n in range(5)], this_hour()
-    counts: dict[Slot, Counter[str]] = defaultdict(Counter)
-    for _ in range(attempts):
-        outcome = ["passes", solve_bin(rng.lognormvariate(2, 0.4))] if rng.random() < 0.8 else ["failures"]
-        counts[Slot(now - rng.randrange(90 * 24), rng.choice(sitekeys), 1)].update(
-            ["grids", "answers", *outcome]
-        )
-    with engine.begin() as connection:
-        add_traffic(connection, counts)
 
 
 def fill_study(engine: Engine, people: int, rng: random.Random) -> None:

@@ -1,30 +1,22 @@
 """`minimal` against adv-lib's DDN, on the same pictures in one run, both judged after saving as PNG.
 
 usage: python -m benchmarks.minimal NIPS2017 [--pictures 24] [--batch 4]
-It needs `pip install --no-deps adv-lib`: its plotting dependency, visdom, no longer builds.
 """
 
 import argparse
 import io
-import sys
 import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
-from torchvision.transforms import Normalize
 
+from benchmarks.peers import DEVICE, RESNET, adv_lib, nips_pictures, stock_model
 from captcha_server.adversarial.classifiers import load_classifier
-from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import l2, to_images, to_pictures
-from captcha_server.reproduction.datasets import list_nips2017
 from captcha_server.reproduction.tables import over_resamples, resamples
-
-MODEL = "resnet50.a1_in1k"
 
 
 def through_png(images: torch.Tensor) -> torch.Tensor:
@@ -35,25 +27,17 @@ def through_png(images: torch.Tensor) -> torch.Tensor:
 
 
 def main() -> None:
-    sys.modules["visdom"] = Mock()
-    from adv_lib.attacks import ddn
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--pictures", type=int, default=24)
     parser.add_argument("--batch", type=int, default=4)
     arguments = parser.parse_args()
-    device = choose_device("auto")
-    model = timm.create_model(MODEL, pretrained=True)
-    stock = torch.nn.Sequential(Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"]), model)
-    stock.eval().requires_grad_(False).to(device)
-    ours = load_classifier(MODEL, device)
+    stock, ours, ddn = stock_model(), load_classifier(RESNET, DEVICE), adv_lib().ddn
     attacks = {
         "DDN": lambda images, labels: ddn(stock, images, labels),
         "minimal": lambda images, labels: perturb(ours, images, labels=labels).images,
     }
-    paths = list(list_nips2017(arguments.data))[: arguments.pictures]
-    pictures = to_images([Image.open(p).resize((224, 224), Image.Resampling.BICUBIC) for p in paths], device)
+    pictures = nips_pictures(arguments.data, arguments.pictures)
     sizes, fooled, seconds = ({name: [] for name in attacks} for _ in range(3))
     for images in pictures.split(arguments.batch):
         labels = stock(images).argmax(1)
@@ -64,14 +48,14 @@ def main() -> None:
             sizes[name] += l2(saved - images).tolist()
             fooled[name] += (stock(saved).argmax(1) != labels).tolist()
     for name in attacks:
-        median = over_resamples(np.median(np.array(sizes[name])[resamples(len(paths))], axis=1))
+        median = over_resamples(np.median(np.array(sizes[name])[resamples(len(pictures))], axis=1))
         print(
-            f"{name:8} fooled {sum(fooled[name])}/{len(paths)}  median L2 {median.value:.4f} "
-            f"({median.low:.4f} to {median.high:.4f})  {sum(seconds[name]) / len(paths):.2f} s a picture"
+            f"{name:8} fooled {sum(fooled[name])}/{len(pictures)}  median L2 {median.value:.4f} "
+            f"({median.low:.4f} to {median.high:.4f})  {sum(seconds[name]) / len(pictures):.2f} s a picture"
         )
     times = np.divide(seconds["minimal"], seconds["DDN"])
     print(f"time ratio {np.median(times):.2f} ({times.min():.2f} to {times.max():.2f} over batches)")
-    print(f"less noise on {np.less(sizes['minimal'], sizes['DDN']).sum()} of {len(paths)}")
+    print(f"less noise on {np.less(sizes['minimal'], sizes['DDN']).sum()} of {len(pictures)}")
 
 
 if __name__ == "__main__":
