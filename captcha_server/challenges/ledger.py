@@ -18,6 +18,7 @@ from captcha_server.challenges.misses import count_misses
 from captcha_server.challenges.replies import add_replies, cells
 from captcha_server.challenges.tickets import forget_expired
 from captcha_server.challenges.traffic import Slot, add_traffic, roll_up, this_hour
+from captcha_server.db import alone
 from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import sources, tiles
 from captcha_server.errors import cause_of
@@ -36,8 +37,8 @@ def _counter(table: Table, column: str) -> Writer:
     statement = Prepared(lambda _: update.values({column: table.c[column] + bindparam("count")}))
 
     def write(engine: Engine, counts: Mapping[int, int]) -> None:
-        # In id order, and a transaction each, or two workers could deadlock on PostgreSQL.
-        with engine.begin() as connection:
+        # Alone, or PostgreSQL could deadlock with a change to the pool; and in id order, as leases are.
+        with alone(engine) as connection:
             statement.run_each(connection, [{"row": row, "count": n} for row, n in sorted(counts.items())])
 
     return write

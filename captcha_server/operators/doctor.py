@@ -48,8 +48,11 @@ def check_models(engine: Engine, settings: Settings) -> str:
     from captcha_server.adversarial.weights import is_present
 
     models = models_in_use(engine, settings)
-    if absent := [model for model in models if not is_present(model, settings.models_dir)]:
-        raise CaptchaError(f"Not here yet: {', '.join(absent)}. `models download` fetches them.")
+    absent = ", ".join(model for model in models if not is_present(model, settings.models_dir))
+    if absent and settings.models_dir:
+        raise CaptchaError(f"CAPTCHA_MODELS_DIR lacks {absent}. `models download` fetches them.")
+    if absent:
+        return f"These download at their first use, or with `models download`: {absent}."
     return f"All {len(models)} are here, so the generator needs no network."
 
 

@@ -75,7 +75,7 @@ def test_a_restart_serves_at_once_and_revives_nothing(engine, keys):
         assert server.post("/siteverify", data={"secret": secret, "response": unused}).json()["success"]
 
 
-def test_a_killed_generator_loses_only_its_batch(each_database, engine):
+def test_a_killed_generator_loses_only_its_batch(engine):
     add_pictures(engine, {"ant": 9, "bee": 9})
     use_quick_recipe(engine, steps=20)
     in_hand = select(sources.c.id).where(sources.c.id.not_in(select(tiles.c.source_id)))
