@@ -47,7 +47,7 @@ BOTS = [
     Bot("one address, without pictures", None, False, pause=10),
     Bot("many addresses, guessing", GUESS, True, pause=2),
     Bot("many addresses, guessing patiently", GUESS, True, patient=True),
-    Bot("many addresses, 26% solver, patiently", 0.26, True, patient=True),
+    Bot("many addresses, 20% solver, patiently", 0.2, True, patient=True),
     Bot("many addresses, without pictures", None, True),
 ]
 

@@ -1,4 +1,7 @@
-"""FGSM, MIM, C&W and the search for the least noise, on ResNet-50. The stock model judges everyone."""
+"""FGSM, MIM, C&W and the search for the least noise, on ResNet-50. The stock model judges everyone.
+
+adv-lib has neither FGSM nor MIM, and torchattack has no C&W.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -56,12 +59,10 @@ def on_a_tuned_model(attack: Callable) -> Callable:
 
 
 def fgsm(data: Path) -> None:
-    one_step = {"steps": 1, "random_init": False, "absolute_step_size": EPSILON}
     attacks = {
         "ours": on_a_tuned_model(fast_gradient_sign),
         "torchattack": torchattack.FGSM(STOCK, device=DEVICE, eps=EPSILON),
         "Foolbox": lambda x, y: foolbox.attacks.FGSM()(FOOLBOX, x, y, epsilons=EPSILON)[1],
-        "adv-lib": lambda x, y: adv_lib().pgd_linf(STOCK, x, y, EPSILON, **one_step),
     }
     race("FGSM", "3", attacks, nips_pictures(data, 64), batch=8)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 
 import django
 from django.conf import settings
@@ -10,6 +11,7 @@ from captcha_server.web.front import Front
 
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"  # Its views run on the event loop, as ours do.
 logging.disable(logging.WARNING)  # It warns of its test mode in every process.
+warnings.simplefilter("ignore", RuntimeWarning)
 settings.configure(
     SECRET_KEY="only for this benchmark",
     ALLOWED_HOSTS=["localhost"],

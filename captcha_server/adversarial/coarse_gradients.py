@@ -17,7 +17,13 @@ def coarsen_gradients(model: nn.Module) -> None:
         plain = type(layer) is nn.Conv2d and layer.groups == 1 and layer.padding_mode == "zeros"
         if (plain and not isinstance(layer.padding, str)) or type(layer) is nn.Linear:
             layer.register_buffer("coarse_weight", layer.weight.bfloat16(), persistent=False)
-            layer.forward = partial(_Coarse.apply, layer)
+            layer.forward = partial(_forward, layer)
+
+
+def _forward(layer: nn.Module, inputs: Tensor) -> Tensor:
+    is_fine = inputs.dtype == torch.float32
+    outputs: Tensor = _Coarse.apply(layer, inputs) if is_fine else type(layer).forward(layer, inputs)
+    return outputs
 
 
 class _Coarse(torch.autograd.Function):
