@@ -9,7 +9,7 @@ from sqlalchemy import Engine
 
 from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.distances import clarity, colour_noise
-from captcha_server.adversarial.tensors import to_images
+from captcha_server.adversarial.tensors import Images, to_images
 from captcha_server.audit import blind_solvers, model_solvers
 from captcha_server.audit.memory import memory_row
 from captcha_server.audit.playing import Play, Table, best
@@ -173,7 +173,7 @@ def _report(
         "half the corpus leaked": blind_solvers.leaked_corpus(table, sample.clean, tiles, 0.5),
         "all the corpus leaked": blind_solvers.leaked_corpus(table, sample.clean, tiles, 1),
     }
-    pair = to_images(sample.clean, torch.device("cpu")), to_images(tiles, torch.device("cpu"))
+    clarities, colour_noises = (_each_pair(measure, sample) for measure in (clarity, colour_noise))
     report = Report(
         recipe=str(saved),
         corpus=corpus,
@@ -182,9 +182,9 @@ def _report(
         questions=len(sample.names),
         grids=len(table.question),
         guessing=table.guessing(),
-        clarity=float(clarity(*pair).median()),
-        least_clarity=float(clarity(*pair).min()),
-        colour_noise=float(colour_noise(*pair).median()),
+        clarity=float(clarities.median()),
+        least_clarity=float(clarities.min()),
+        colour_noise=float(colour_noises.median()),
         solvers=[
             *(table.result(solver, play, clean[solver]) for solver, play in served.items()),
             *in_words,
@@ -198,6 +198,11 @@ def _report(
         report,
         memory=[memory_row(size, len(sample.names), rate) for size in sorted({in_service, *_CORPUS_SIZES})],
     )
+
+
+def _each_pair(measure: Callable[[Images, Images], torch.Tensor], sample: Sample) -> torch.Tensor:
+    pairs, cpu = zip(sample.clean, sample.tiles, strict=True), torch.device("cpu")
+    return torch.cat([measure(*to_images(pair, cpu).split(1)) for pair in pairs])
 
 
 def _best_plays(table: Table, unseen: Sequence[Sight], coarse: Sequence[Sight]) -> dict[str, Play]:

@@ -1,12 +1,15 @@
 """Making tiles a batch at a time, for the schedule and for `generate`."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from sqlalchemy import Connection, Engine, select, tuple_
 
 from captcha_server.corpus.categories import count_sources
@@ -91,6 +94,9 @@ class Generator:
         if inventory.restores != self._restores:
             self._restores = inventory.restores
             self.workshop.release()  # Its heads were fitted on what the ids meant before.
+        if corpus is Corpus.STARTER and not inventory.serves:
+            # These protect nothing, and one stubborn category could hold up a first start for minutes.
+            saved = replace(saved, recipe=structs.replace(saved.recipe, max_lean=math.inf))
         size = self.workshop.batch.size
         jobs = claim_jobs(self._engine, inventory, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):

@@ -102,6 +102,11 @@ def test_a_recipe_that_admits_nothing_says_why_and_the_old_tiles_stay(engine, ge
     assert len(tiled_sources(engine)) == 12
 
 
+def test_the_judge_does_not_hold_up_the_first_starter_challenge(engine, generator):
+    use_quick_recipe(engine, max_lean=-2)
+    assert [generator.run_batch(generator.choose_corpus()) for _ in range(3)] == [6, 6, 0]
+
+
 def test_a_blank_source_fails_the_clarity_floor(engine, generator):
     add_pictures(engine, {"ant": 6, "bee": 7})
     add_files(engine, {"ant/blank.png": encoded(Image.new("RGB", (99, 99), "grey"))})
