@@ -76,10 +76,9 @@ def load_backbone(name: str, side: int, models_dir: Path | None = None) -> Backb
 
 def _load_timm(config: dict[str, Any], weights: Path, side: int) -> Backbone:
     arguments = {"num_classes": config["num_classes"], **config.get("model_args", {})}
-    is_clip = weights.name.startswith("open_clip")
-    model = timm.create_model(
-        config["architecture"], **arguments, **({"act_layer": "quick_gelu"} if is_clip else {})
-    )
+    if is_clip := weights.name.startswith("open_clip"):
+        arguments["act_layer"] = "quick_gelu"
+    model: Any = timm.create_model(config["architecture"], **arguments)
     model.load_state_dict(checkpoint_filter_fn(load_file(weights), model) if is_clip else load_file(weights))
     if isinstance(model, VisionTransformer):
         model.set_input_size(img_size=(side, side))

@@ -13,7 +13,7 @@ from torch.nn.grad import conv2d_input
 
 def coarsen_gradients(model: nn.Module) -> None:
     """For a frozen model. Only exact types change: a subclass may transform its weights on every call."""
-    for layer in model.modules():
+    for layer in list[Any](model.modules()):
         plain = type(layer) is nn.Conv2d and layer.groups == 1 and layer.padding_mode == "zeros"
         if (plain and not isinstance(layer.padding, str)) or type(layer) is nn.Linear:
             layer.register_buffer("coarse_weight", layer.weight.bfloat16(), persistent=False)

@@ -10,7 +10,7 @@ from captcha_server.settings import Settings
 
 GUESSING = 0.0022
 # Native code on one core: see docs/measurements.md.
-_SHA256_A_SECOND, _ARGON2_SECONDS = 25e6, 0.0117
+_SHA256_A_SECOND, _ARGON2_SECONDS = 31e6, 0.0085
 
 
 class WayIn(NamedTuple):
