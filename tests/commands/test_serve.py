@@ -125,6 +125,16 @@ def test_an_oversized_body_is_refused_before_it_is_sent(keys):
                 assert connection.recv(4096).split()[1] == status
 
 
+def test_a_chunked_body_and_a_raw_query_string_are_read(engine, keys):
+    with serving("--no-generator") as server:
+        parts = f"secret={keys[1]}&", f"response={server.visit(engine, *keys).token()}"
+        form = {"Content-Type": "application/x-www-form-urlencoded"}
+        assert server.post("/siteverify", data=map(str.encode, parts), headers=form).json()["success"]
+        with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as connection:
+            connection.sendall("GET /siteverify?secret=é HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            assert connection.recv(4096).split()[1] in (b"200", b"400")
+
+
 def test_a_busy_port_is_named(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -95,7 +95,8 @@ def test_gunicorn_serves_behind_the_proxy_over_tls(proxy, engine, cli, tmp_path,
             return browser.get(f"{url}/readyz").ok
 
     def post(path, body, address):
-        return browser.post(url + path, json=body, headers={"X-Forwarded-For": address}).json()
+        forged = {"X-Forwarded-For": address, "X_Forwarded_For": address}
+        return browser.post(url + path, json=body, headers=forged).json()
 
     with running(port, tmp_path / "proxy.log", *command, env=variables):
         with running(upstream, tmp_path / "gunicorn.log", *gunicorn):
