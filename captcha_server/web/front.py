@@ -76,8 +76,9 @@ async def _offer(send: Any, message: object) -> None:
 
 async def _arrives(body: io.BytesIO, receive: Any) -> bool:
     with suppress(TimeoutError):
-        async with asyncio.timeout(_SECONDS_TO_SEND):
-            while (message := await receive())["type"] == "http.request":
+        async with asyncio.timeout(_SECONDS_TO_SEND) as deadline:
+            # Python 3.11's `wait_for`, inside `receive`, swallows a cancellation that coincides with data.
+            while not deadline.expired() and (message := await receive())["type"] == "http.request":
                 body.write(message.get("body", b""))
                 if not message.get("more_body") or body.tell() > _MOST_BYTES:
                     body.seek(0)
