@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -14,7 +15,7 @@ def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str]
     """Download a model into the hub's cache, or into a folder for CAPTCHA_MODELS_DIR. Returns where it is."""
 
     def fetch(filename: str) -> Path:
-        if folder and not Path(folder, model, filename).is_file():
+        if folder and not _on_disk(model, filename, folder):
             _download(model, filename, folder / model)
         return model_file(model, filename, folder)
 
@@ -26,12 +27,7 @@ def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str]
 
 def is_present(model: str, models_dir: Path | None) -> bool:
     """Whether a backbone would load without the network."""
-
-    def found(filename: str) -> Path | None:
-        local = models_dir or Path(model).is_absolute()
-        path = Path(models_dir or "", model, filename) if local else try_to_load_from_cache(model, filename)
-        return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
-
+    found = partial(_on_disk, model, models_dir=models_dir)
     return bool((config := found("config.json")) and all(map(found, _needed_files(model, config))))
 
 
@@ -58,18 +54,31 @@ def model_folder(model: str, filenames: Sequence[str], models_dir: Path | None) 
 
 def model_file(model: str, filename: str, models_dir: Path | None) -> Path:
     """One file of a model. Once it is cached the hub is not asked again, so restarts need no network."""
-    if models_dir or Path(model).is_absolute():
-        path = Path(models_dir or "", model, filename)
-        if not path.is_file():
-            raise CaptchaError(f"The model {model} needs the file {path}, which does not exist.")
+    if path := _on_disk(model, filename, models_dir):
         return path
+    if path := _local_path(model, filename, models_dir):
+        raise CaptchaError(f"The model {model} needs the file {path}, which does not exist.")
     return _download(model, filename)
+
+
+def _local_path(model: str, filename: str, models_dir: Path | None) -> Path | None:
+    """None for a model that comes from the hub."""
+    return Path(models_dir or "", model, filename) if models_dir or Path(model).is_absolute() else None
+
+
+def _on_disk(model: str, filename: str, models_dir: Path | None) -> Path | None:
+    if path := _local_path(model, filename, models_dir):
+        return path if path.is_file() else None
+    try:
+        cached = try_to_load_from_cache(model, filename)
+    except (OSError, ValueError):  # A malformed name or an unreadable cache: downloading names the cause.
+        return None
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def _download(model: str, filename: str, folder: Path | None = None) -> Path:
     try:
-        cached = None if folder else try_to_load_from_cache(model, filename)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename, local_dir=folder))
+        return Path(hf_hub_download(model, filename, local_dir=folder))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = first_line(error)
         raise CaptchaError(f"Cannot download {filename} of the model {model}: {cause}") from error

@@ -18,7 +18,6 @@ _SILENT_SECONDS = 30
 
 def report_presence(engine: Engine, settings: Settings, **news: Any) -> None:
     with engine.begin() as connection:
-        connection.execute(generators.delete().where(generators.c.seen_at < time.time() - 24 * 3600))
         connection.execute(
             upsert(connection, generators, {"name": _name(settings)}, {"seen_at": time.time(), **news})
         )
@@ -26,6 +25,8 @@ def report_presence(engine: Engine, settings: Settings, **news: Any) -> None:
 
 @contextmanager
 def present(engine: Engine, settings: Settings) -> Iterator[None]:
+    with engine.begin() as connection:
+        connection.execute(generators.delete().where(generators.c.seen_at < time.time() - 24 * 3600))
     report_presence(engine, settings)
     this = generators.update().where(generators.c.name == _name(settings))
     with renewing(engine, lambda: this.values(seen_at=time.time())):

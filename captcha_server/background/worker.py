@@ -125,17 +125,18 @@ class Worker:
             current = {
                 key for key, audit in latest_audits(connection).items() if audit.fingerprint == corpus_now
             }
+        if not (due := serving - current):
+            return False
         with alone(self._engine) as connection:
-            due = (
-                set() if _audited_lately(connection) else serving - current
-            )  # Another generator may be first.
+            if _audited_lately(connection):  # Another generator was first.
+                return False
             for recipe_id in due:
                 add_job(
                     connection,
                     Kind.AUDIT,
                     {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample},
                 )
-        return bool(due)
+        return True
 
 
 def _audited_lately(connection: Connection) -> bool:

@@ -13,6 +13,7 @@ def models_in_use(engine: Engine, settings: Settings) -> list[str]:
     """Those of the chosen recipes and of their gates, then the audit's."""
     book = list_recipes(engine)
     with engine.connect() as connection:
-        chosen = [saved for saved in book if saved.id in chosen_recipes(connection)]
+        chosen_ids = chosen_recipes(connection)
+    chosen = [saved for saved in book if saved.id in chosen_ids]
     models = [model for s in chosen for model in (*s.recipe.surrogates, s.recipe.judge, gate_model(s))]
     return list(dict.fromkeys(split_model(model)[0] for model in [*models, *settings.solver_models]))

@@ -17,9 +17,9 @@ from a2wsgi.wsgi import WSGIMiddleware, build_environ
 from werkzeug.wsgi import ClosingIterator
 
 from captcha_server.settings import Settings, read_settings
+from captcha_server.web.admin.app import MAX_FORM_BYTES
 from captcha_server.web.app import create_app
 
-_MOST_BYTES = 2**19  # The dashboard's limit for a form. The application enforces its own.
 _SECONDS_TO_SEND = 10
 
 Reply = tuple[int, list[tuple[bytes, bytes]], bytes]
@@ -39,7 +39,7 @@ class Front:
             await asyncio.shield(self._streaming(scope, receive, partial(_offer, send)))
             return
         environ: Any = build_environ(scope, body := io.BytesIO())  # type: ignore[arg-type]
-        if int(environ.get("CONTENT_LENGTH") or 0) <= _MOST_BYTES and not await _arrives(body, receive):
+        if int(environ.get("CONTENT_LENGTH") or 0) <= MAX_FORM_BYTES and not await _arrives(body, receive):
             reply: Reply = 408, [(b"content-length", b"0"), (b"connection", b"close")], b""
         elif self._is_quick(scope["path"]):
             reply = self._reply(environ)
@@ -80,7 +80,7 @@ async def _arrives(body: io.BytesIO, receive: Any) -> bool:
             # Python 3.11's `wait_for`, inside `receive`, swallows a cancellation that coincides with data.
             while not deadline.expired() and (message := await receive())["type"] == "http.request":
                 body.write(message.get("body", b""))
-                if not message.get("more_body") or body.tell() > _MOST_BYTES:
+                if not message.get("more_body") or body.tell() > MAX_FORM_BYTES:
                     body.seek(0)
                     return True
     return False

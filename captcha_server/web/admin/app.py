@@ -19,6 +19,7 @@ from captcha_server.web.admin import access, audits, corpus, lab, overview, reci
 from captcha_server.web.admin.formats import FILTERS
 from captcha_server.web.admin.install import Install
 
+MAX_FORM_BYTES = 2**19
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
@@ -46,7 +47,7 @@ def create_dashboard(engine: Engine, settings: Settings) -> Flask:
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_REFRESH_EACH_REQUEST=False,
         PERMANENT_SESSION_LIFETIME=timedelta(days=365),
-        MAX_CONTENT_LENGTH=2**19,
+        MAX_CONTENT_LENGTH=MAX_FORM_BYTES,
         WTF_CSRF_TIME_LIMIT=None,
         WTF_CSRF_SSL_STRICT=False,  # It compares hosts, and a proxy may have changed ours.
     )
