@@ -10,12 +10,15 @@ from pathlib import Path
 import foolbox
 import torch
 import torchattack
+from torch.nn.functional import cross_entropy
+from torchvision.transforms import Compose
 
 from benchmarks.peers import DEVICE, RESNET, adv_lib, nips_pictures, stock_model
 from benchmarks.ratios import in_turns, print_ratio
 from captcha_server.adversarial.attacks.fgsm import fast_gradient_sign
 from captcha_server.adversarial.attacks.mim import momentum_iterative
-from captcha_server.adversarial.classifiers import load_classifier
+from captcha_server.adversarial.backbones import load_backbone
+from captcha_server.adversarial.classifiers import Classifier, load_classifier
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import l2
@@ -49,7 +52,7 @@ def race(work: str, target: str, attacks: Mapping[str, Callable], pictures: torc
 
 
 def on_a_tuned_model(attack: Callable) -> Callable:
-    model = tune(load_classifier(RESNET, DEVICE), 224, DEVICE)
+    model = tune(Classifier(load_backbone(f"timm/{RESNET}", 224), 224, Compose([]), []), 224, DEVICE)
 
     def run(images, labels):
         goal = Goal(model, labels)
@@ -92,11 +95,19 @@ def cw(data: Path) -> None:
 def search(data: Path) -> None:
     ours = load_classifier(RESNET, DEVICE)
 
-    def walk(attack: type, rung: int, step: float, leap: int, images, labels):
+    def walk(attack: type, *ladder, images, labels):
+        return torch.cat(
+            [walk_one(attack, *ladder, *one) for one in zip(images.split(1), labels.split(1), strict=True)]
+        )
+
+    def walk_one(attack: type, rung: int, step: float, leap: int, images, labels):
         """As in the paper: up by leaps until the attack succeeds, then down by steps until it fails."""
         least = None
         while rung:
-            attacked = attack(STOCK, device=DEVICE, eps=rung * step)(images, labels)
+            rival = attack(STOCK, device=DEVICE, eps=rung * step)
+            # In float32 a confident picture's cross-entropy saturates, and the peer would need more noise.
+            rival.lossfn = lambda logits, labels: cross_entropy(logits.double(), labels)
+            attacked = rival(images, labels)
             if STOCK(attacked).argmax(1) != labels:
                 least, rung = attacked, rung - 1
             elif least is None:
@@ -105,12 +116,14 @@ def search(data: Path) -> None:
                 break
         return least
 
-    for name, *ladder in (
-        ("fgsm", torchattack.FGSM, 400, 0.025 / 255, 200),
-        ("mim", torchattack.MIFGSM, 18, 0.001, 54),
+    for name, batch, *ladder in (
+        ("fgsm", 1, torchattack.FGSM, 400, 0.025 / 255, 200),
+        ("mim", 4, torchattack.MIFGSM, 18, 0.001, 54),
     ):
         attacks = {
             "ours": lambda x, y, name=name: perturb(ours, x, name, labels=y, eight_bit=False).images,
-            "the walk": partial(walk, *ladder),
+            "the walk": lambda x, y, ladder=ladder: walk(*ladder, images=x, labels=y),
         }
-        race(f"The least {name.upper()} noise", "20", attacks, nips_pictures(data, 3, first=96), batch=1)
+        race(
+            f"The least {name.upper()} noise", "20", attacks, nips_pictures(data, 3 * batch, first=112), batch
+        )

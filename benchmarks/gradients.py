@@ -43,7 +43,9 @@ def times(name: str, side: int, device: torch.device, batch: int) -> dict[str, l
 
     contenders = {  # Reading a result waits for the device.
         "ours": lambda _: (
-            momentum_iterative(lambda x: ours.features(x)[:, 0], images, EPSILON, steps=STEPS).sum().item()
+            momentum_iterative(lambda x: ours.features(x, rough=True)[:, 0], images, EPSILON, steps=STEPS)
+            .sum()
+            .item()
         ),
         "peer": lambda _: peer().sum().item(),
     }

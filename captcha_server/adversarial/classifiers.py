@@ -12,8 +12,9 @@ from timm.data.transforms_factory import create_transform
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
+from captcha_server.adversarial import kernels
 from captcha_server.adversarial.backbones import Backbone, load_backbone
-from captcha_server.adversarial.coarse_gradients import coarsen_gradients
+from captcha_server.adversarial.frozen_layers import pack_exactly
 from captcha_server.adversarial.tensors import Images, rounded, straight_through, to_images, to_pictures
 from captcha_server.adversarial.tuning import freeze
 from captcha_server.adversarial.weights import model_file
@@ -68,8 +69,8 @@ def load_classifier(name: str, device: torch.device, models_dir: Path | None = N
     classifier = Classifier(load_backbone(name, side, models_dir), side, framing, _class_names(config))
     torch.backends.cudnn.allow_tf32 = False  # Its ten bits are coarser than the least noise.
     freeze(classifier, side, device)
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        coarsen_gradients(classifier)
+    if kernels.are_available(device):
+        pack_exactly(classifier)
     return classifier
 
 

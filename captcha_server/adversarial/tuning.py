@@ -3,16 +3,16 @@
 import copy
 import time
 from collections import Counter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from timm.layers.norm_act import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from captcha_server.adversarial import kernels
+from captcha_server.adversarial.frozen_layers import Model, eight_bit_twin, pack_convolutions
 from captcha_server.adversarial.tensors import gradient
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 def freeze(model: Model, side: int, device: torch.device) -> Model:
@@ -35,8 +35,20 @@ def tune(model: Model, side: int, device: torch.device) -> Model:
         # Even where the CPU has it, bfloat16 slows some architectures, so time both.
         probe = torch.rand(2, 3, side, side)
         halved = _with_plain_attention(copy.deepcopy(model).bfloat16())
-        return min(model, halved, key=lambda candidate: _seconds(candidate, probe))
+        model = min(model, halved, key=lambda candidate: _seconds(candidate, probe))
+    if kernels.are_available(device):
+        pack_convolutions(model)
     return model
+
+
+def roughened(model: Model) -> Model:
+    """For an attack's steps, a tuned model in 8 bits if that is much faster than the model itself."""
+    weight = next(model.parameters())
+    return (
+        eight_bit_twin(model)
+        if weight.dtype == torch.float32 and kernels.are_available(weight.device)
+        else model
+    )
 
 
 def _with_plain_attention(model: Model) -> Model:

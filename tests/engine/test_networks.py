@@ -8,7 +8,6 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from captcha_server.adversarial import tuning
 from captcha_server.adversarial.backbones import load_backbone
-from captcha_server.adversarial.coarse_gradients import coarsen_gradients
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import gradient, to_images
 from captcha_server.adversarial.tuning import fold_batch_norm
@@ -82,21 +81,8 @@ def test_a_cpu_with_bfloat16_uses_it_only_where_it_is_faster(slower, monkeypatch
         return model.mean.dtype == slower
 
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    monkeypatch.setattr(tuning.kernels, "are_available", lambda _: False)
     monkeypatch.setattr(tuning, "_seconds", seconds)
     network = Network.load(f"{RESNET}@64", CPU)
     assert next(network.backbone.parameters()).dtype != slower
     assert cosine_similarity(network.features(images(64)), load_backbone(RESNET, 64)(images(64))).min() > 0.99
-
-
-@pytest.mark.parametrize("name", [RESNET, "facebook/dinov2-small"])
-def test_coarse_gradients_leave_outputs_exact_and_point_the_same_way(name):
-    def output_and_slope():
-        return backbone(images(56)), gradient(lambda x: backbone(x)[:, :50].sum(1), images(56)).flatten(1)
-
-    backbone = load_backbone(name, 56)
-    exact = output_and_slope()
-    coarsen_gradients(backbone)
-    coarse = output_and_slope()
-    assert torch.equal(coarse[0], exact[0])
-    assert not torch.equal(coarse[1], exact[1])
-    assert cosine_similarity(coarse[1], exact[1]).min() > 0.999

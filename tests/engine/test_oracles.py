@@ -190,8 +190,10 @@ def linear_walk(succeeds, start, leap, top):
     return rung
 
 
-@pytest.mark.parametrize("attack", [Fgsm(), Mim(steps=10, momentum=1)])
-def test_the_search_ends_where_the_papers_walk_does_in_a_fraction_of_the_attacks(attack):
+@pytest.mark.parametrize(
+    ("attack", "start", "leap"), [(Fgsm(), 400, 200), (Mim(steps=10, momentum=1), 18, 54)]
+)
+def test_the_search_ends_where_the_papers_walk_does_in_a_fraction_of_the_attacks(attack, start, leap):
     problem = problem_of(small_convnet(), alpha=0.2, mask=0.635, in_loop=False)
     ladder, probes = ladder_of(problem, attack), []
 
@@ -205,8 +207,17 @@ def test_the_search_ends_where_the_papers_walk_does_in_a_fraction_of_the_attacks
         def succeeds(rung, row=row):
             return problem[row].solved(ladder.noise(row, torch.tensor([rung]))).item()
 
-        assert found[row].item() == linear_walk(succeeds, ladder.start, ladder.leap, ladder.top) > 0
+        assert found[row].item() == linear_walk(succeeds, start, leap, ladder.top) > 0
     assert len(probes) <= 12 * len(problem)
+
+
+def test_the_mim_ladder_starts_on_a_linear_models_answer_and_gives_the_attacks_own_noise():
+    problem, attack = problem_of(linear_classifier()), Mim(steps=10, momentum=1)
+    ladder = ladder_of(problem, attack)
+    assert torch.equal(ladder.start, weakest_rungs(problem, ladder).clamp(max=18))
+    problem, rows = problem_of(small_convnet()), torch.tensor([1, 0])
+    alone = bind(attack)(problem[rows].objective(Goal.log_odds), problem[rows].origin, 0.03)
+    assert torch.allclose(ladder_of(problem, attack).noise(rows, torch.tensor([30, 30])), alone)
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=30, max_size=30), min_size=1, max_size=4))

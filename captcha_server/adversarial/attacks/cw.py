@@ -26,7 +26,9 @@ def carlini_wagner(
 
     for _ in range(steps):
         attempt = noise()
-        loss = attempt.square().sum() - constant * objective(images + attempt).clamp(max=confidence).sum()
+        score, loss = objective(images + attempt), attempt.square().sum()
+        if (score <= confidence).any():  # Most steps only shrink a success, and need no backward pass.
+            loss = loss - constant * score.clamp(max=confidence).sum()
         (latent.grad,) = torch.autograd.grad(loss, latent)
         optimiser.step()
     return noise().detach()

@@ -12,9 +12,10 @@ from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least.problem import Problem
 from captcha_server.adversarial.least.referees import successes
 from captcha_server.adversarial.least.search import Ladder
-from captcha_server.adversarial.tensors import Noise, each
+from captcha_server.adversarial.tensors import Images, Noise, dot, each, score_and_gradient, straight_through
 from captcha_server.recipes.schema import Attack, Cw, Lbfgs
 
+_EPSILON_A_RUNG = 0.001
 _STRETCHES_A_DOUBLING = 32
 _OVERSHOOTS = 10
 
@@ -26,13 +27,25 @@ def fgsm_ladder(problem: Problem, attack: Attack) -> Ladder:
 
 
 def epsilon_ladder(problem: Problem, attack: Attack) -> Ladder:
-    """Epsilon from 0.018, down by 0.001."""
+    """Epsilon in steps of 0.001. The paper starts at 0.018; this starts where a linear model would fall."""
+    steered = problem.objective(
+        lambda goal, logits: straight_through(goal.log_odds(logits), goal.margin(logits))
+    )
+    margin, slope = score_and_gradient(steered, problem.origin)
 
     def noise(rows: Tensor, rungs: Tensor) -> Noise:
-        part = problem[rows]
-        return bind(attack)(part.objective(Goal.log_odds), part.origin, each(rungs) * 0.001)
+        origin, objective = problem[rows].origin, problem[rows].objective(Goal.log_odds)
 
-    return Ladder(_remembered(noise), start=18, leap=54, top=288)
+        def sharing_the_first_gradient(attacked: Images) -> Tensor:
+            return (
+                dot(attacked, slope[rows]).flatten() if torch.equal(attacked, origin) else objective(attacked)
+            )
+
+        return bind(attack)(sharing_the_first_gradient, origin, each(rungs) * _EPSILON_A_RUNG)
+
+    guess = -margin / (_EPSILON_A_RUNG * slope.abs().sum((1, 2, 3))).clamp_min(1e-30)
+    lowest = 2 if problem.eight_bit else 1  # The first rung is under half a level.
+    return Ladder(_remembered(noise), guess.clamp(lowest, 18).ceil().long(), leap=1, top=288, gallops=True)
 
 
 def constant_ladder(problem: Problem, attack: Lbfgs) -> Ladder:

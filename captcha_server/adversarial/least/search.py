@@ -19,6 +19,8 @@ class Ladder:
     start: int | Tensor
     leap: int
     top: int
+    gallops: bool = False
+    """Whether the leaps double, which suits a start that is a guess from below."""
 
 
 def weakest_rungs(problem: Problem, ladder: Ladder) -> Tensor:
@@ -30,7 +32,8 @@ def weakest_rungs(problem: Problem, ladder: Ladder) -> Tensor:
     failing = torch.zeros(len(problem), dtype=torch.long, device=problem.images.device)
     passing = torch.zeros_like(failing)
     while (unsettled := torch.where(passing == 0, failing < ladder.top, passing - failing > 1)).any():
-        climb = (failing + ladder.leap).clamp(max=ladder.top).where(failing > 0, ladder.start)
+        leap = (failing - ladder.start).clamp_min(ladder.leap) if ladder.gallops else ladder.leap
+        climb = (failing + leap).clamp(max=ladder.top).where(failing > 0, ladder.start)
         # The geometric mean, as most pictures fall near the foot of the ladder.
         between = (failing.clamp_min(0.5) * passing).sqrt().long().clamp(failing + 1, passing - 1)
         rows = unsettled.nonzero()[:, 0]

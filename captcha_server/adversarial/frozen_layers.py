@@ -1,0 +1,69 @@
+"""Quicker ways forward and back through a frozen model's layers, on a CPU.
+
+Only exact types change: a subclass may transform its weights on every call.
+"""
+
+import copy
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from captcha_server.adversarial import kernels
+from captcha_server.adversarial.kernels import Adjoint, Kernel
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_NARROWEST_EIGHT_BIT = 192  # Below this, quantising the inputs costs more than integers save.
+
+
+def pack_convolutions(model: nn.Module, *, coarse_gradients: bool = False) -> None:
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and layer.padding != "same":
+            # A depthwise convolution does too little work to pay for converting its gradient.
+            dtype = torch.bfloat16 if coarse_gradients and layer.groups == 1 else layer.weight.dtype
+            _reroute(layer, kernels.convolution(layer), kernels.convolution_adjoint(layer, dtype))
+
+
+def pack_exactly(model: nn.Module) -> None:
+    """Outputs stay in float32, and gradients go back in bfloat16 if the CPU has it.
+
+    The least noise is finer than bfloat16 can see, but the direction in which to move it is not.
+    """
+    pack_convolutions(model, coarse_gradients=kernels.have_bfloat16())
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            back = layer.weight.T.bfloat16() if kernels.have_bfloat16() else layer.weight.T
+            _reroute(layer, kernels.product(layer.weight, layer.bias), _of_any_shape(kernels.product(back)))
+
+
+def eight_bit_twin(model: Model) -> Model:
+    """A float32 model with its linear layers in integers. It shares all other weights with the original."""
+    twin = copy.deepcopy(model, {id(kept): kept for kept in chain(model.parameters(), model.buffers())})
+    for layer in twin.modules():
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= _NARROWEST_EIGHT_BIT:
+            backward = kernels.eight_bit_product(layer.weight.T)
+            _reroute(layer, kernels.eight_bit_product(layer.weight, layer.bias), _of_any_shape(backward))
+    return twin
+
+
+def _of_any_shape(kernel: Kernel) -> Adjoint:
+    return lambda slope, _: kernel(slope)
+
+
+def _reroute(layer: nn.Module, kernel: Kernel, adjoint: Adjoint) -> None:
+    layer.forward = partial(_Affine.apply, kernel, adjoint)
+
+
+class _Affine(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, kernel: Kernel, adjoint: Adjoint, inputs: Tensor) -> Tensor:
+        context.adjoint, context.shape = adjoint, inputs.shape
+        # Detached, since an in-place activation may follow, and a linear layer's output is a view.
+        return kernel(inputs).detach()
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, context.adjoint(slope, context.shape).to(slope.dtype)

@@ -1,0 +1,111 @@
+"""oneDNN's CPU kernels for weights that never change.
+
+PyTorch's own layers lay their weights out anew at every call. These are the operators that its compiler uses
+to do that once.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
+
+Kernel: TypeAlias = Callable[[Tensor], Tensor]
+Adjoint: TypeAlias = Callable[[Tensor, torch.Size], Tensor]
+"""From the gradient at a layer's output, and its input's shape, to the gradient at its input."""
+
+_mkldnn = torch.ops.mkldnn
+_NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
+
+# Without VNNI, oneDNN adds pairs of products in 16 bits, which larger weights would saturate.
+_LARGEST_WEIGHT = 64
+_LARGEST_INPUT, _INPUT_ZERO = 127, 128
+
+
+def are_available(device: torch.device) -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
+def have_bfloat16() -> bool:
+    """In hardware. oneDNN emulates it on older AVX-512 processors, and can be told not to use it."""
+    return torch.cpu._is_avx512_bf16_supported() and bool(_mkldnn._is_mkldnn_bf16_supported())
+
+
+def convolution(layer: nn.Conv2d) -> Kernel:
+    return _convolution(layer.weight, layer.bias, _padding(layer), layer.stride, layer.dilation, layer.groups)
+
+
+def convolution_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
+    is_plain = (layer.groups, layer.dilation) == (1, (1, 1)) and layer.stride[0] == layer.stride[1]
+    if is_plain and layer.in_channels <= 3:
+        return _picture_adjoint(layer, dtype)
+
+    @lru_cache(1)
+    def transposed(slope_shape: torch.Size, shape: torch.Size) -> tuple[Any, ...]:
+        axes = zip(shape[2:], _padding(layer), layer.kernel_size, layer.dilation, layer.stride, strict=True)
+        unread = [(size + 2 * rim - gap * (width - 1) - 1) % step for size, rim, width, gap, step in axes]
+        geometry = _padding(layer), unread, layer.stride, layer.dilation, layer.groups
+        weight = _mkldnn._reorder_convolution_transpose_weight(layer.weight.to(dtype), *geometry, slope_shape)
+        return weight, None, *geometry
+
+    return lambda slope, shape: _mkldnn._convolution_transpose_pointwise(
+        slope.to(dtype), *transposed(slope.shape, shape), *_NO_ACTIVATION
+    )
+
+
+def product(weight: Tensor, bias: Tensor | None = None) -> Kernel:
+    """PyTorch gives float32 to MKL, which on AMD's processors takes up to twice as long."""
+    return lambda inputs: _mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, *_NO_ACTIVATION)
+
+
+def eight_bit_product(weight: Tensor, bias: Tensor | None = None) -> Kernel:
+    """A linear layer in integers, with a scale for each row of the weights and of the inputs."""
+    scales = _peaks(weight) / _LARGEST_WEIGHT
+    levels = torch.ops.onednn.qlinear_prepack((weight / scales).round_().to(torch.int8).contiguous(), None)
+    quantised = levels, scales.flatten(), torch.zeros(len(weight), dtype=torch.long)
+
+    def multiply(inputs: Tensor) -> Tensor:
+        steps = _peaks(inputs) / _LARGEST_INPUT
+        # Unsigned, since signed inputs fall to a reference kernel that is a thousand times slower.
+        unsigned = (inputs / steps).add_(_INPUT_ZERO + 0.5).to(torch.uint8)
+        outputs: Tensor = torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, _INPUT_ZERO, *quantised, None, 1.0, 0, torch.float32, *_NO_ACTIVATION
+        )
+        return outputs.mul_(steps) if bias is None else torch.addcmul(bias, outputs, steps, out=outputs)
+
+    return multiply
+
+
+def _convolution(weight: Tensor, bias: Tensor | None, *geometry: object) -> Kernel:
+    @lru_cache(1)  # The best layout depends on the input's shape.
+    def laid_out(shape: torch.Size) -> Any:
+        return _mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+
+    return lambda inputs: _mkldnn._convolution_pointwise(
+        inputs, laid_out(inputs.shape), bias, *geometry, *_NO_ACTIVATION
+    )
+
+
+def _picture_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
+    """Three channels would leave most vector lanes idle, so each place within a stride becomes a channel."""
+    stride, (top, left), (height, width) = layer.stride[0], _padding(layer), layer.kernel_size
+    phases = pixel_unshuffle(pad(layer.weight.to(dtype), (0, -width % stride, 0, -height % stride)), stride)
+    reach = [size - 1 for size in phases.shape[2:]]
+    spread = _convolution(phases.transpose(0, 1).flip(2, 3).contiguous(), None, reach, (1, 1), (1, 1), 1)
+
+    def adjoint(slope: Tensor, shape: torch.Size) -> Tensor:
+        padded = pixel_shuffle(spread(slope.to(dtype)), stride)
+        return pad(padded, (-left, shape[3] + left - padded.shape[3], -top, shape[2] + top - padded.shape[2]))
+
+    return adjoint
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True)).clamp_min(1e-30)
+
+
+def _padding(layer: nn.Conv2d) -> tuple[int, ...]:
+    return (0, 0) if isinstance(layer.padding, str) else layer.padding

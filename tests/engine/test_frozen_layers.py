@@ -1,0 +1,78 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.functional import cosine_similarity
+
+from captcha_server.adversarial import kernels
+from captcha_server.adversarial.backbones import load_backbone
+from captcha_server.adversarial.frozen_layers import pack_convolutions, pack_exactly
+from captcha_server.adversarial.networks import Network
+from captcha_server.adversarial.tensors import gradient, to_images
+from tests.support.pictures import picture
+
+CPU = torch.device("cpu")
+IMAGES = to_images([picture(seed, (56, 56)) for seed in range(2)], CPU)
+
+pytestmark = pytest.mark.skipif(not kernels.are_available(CPU), reason="no oneDNN on an x86 CPU")
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+def output_and_slope(model, inputs):
+    return model(inputs), gradient(lambda x: model(x).flatten(1)[:, ::3].square().sum(1), inputs).flatten(1)
+
+
+@given(
+    channels=st.sampled_from([1, 3, 6]),
+    depthwise=st.booleans(),
+    kernel_size=pairs(1, 5),
+    stride=st.sampled_from([1, 2, 3, 4, (2, 1)]),
+    padding=st.just("valid") | pairs(0, 3),
+    dilation=st.sampled_from([1, 1, 2]),
+    bias=st.booleans(),
+    sizes=st.lists(pairs(9, 14), min_size=2, max_size=2),
+)
+def test_a_packed_convolution_agrees_with_pytorchs_as_its_input_changes_size(
+    channels, depthwise, sizes, **shape
+):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(channels, 6, groups=channels if depthwise else 1, **shape).requires_grad_(False)
+    inputs = [torch.randn(batch, channels, *size) for batch, size in enumerate(sizes, 1)]
+    expected = [output_and_slope(layer, each) for each in inputs]
+    pack_convolutions(layer)
+    torch.testing.assert_close(
+        [output_and_slope(layer, each) for each in inputs], expected, atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
+def test_exact_packing_keeps_the_outputs_and_the_gradients_direction(name):
+    backbone = load_backbone(name, 56)
+    exact = output_and_slope(backbone, IMAGES)
+    pack_exactly(backbone)
+    packed = output_and_slope(backbone, IMAGES)
+    torch.testing.assert_close(packed[0], exact[0])
+    assert cosine_similarity(packed[1], exact[1]).min() > 0.999
+
+
+@pytest.mark.parametrize("value", [1.0, -1.0, 0.0])
+def test_eight_bit_products_neither_saturate_nor_divide_by_zero(value):
+    weight, bias = torch.ones(4, 256) * torch.tensor([[1.0], [-3], [0], [1e-9]]), torch.arange(4.0)
+    inputs = torch.full((2, 3, 256), value)
+    torch.testing.assert_close(kernels.eight_bit_product(weight, bias)(inputs), inputs @ weight.T + bias)
+
+
+def test_without_bfloat16_steps_are_rough_and_judgements_stay_exact(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    network = Network.load("timm/convnext_tiny.fb_in1k@56", CPU, branch_gradient=0.5)
+    exact = output_and_slope(network.features, IMAGES)
+    rough = output_and_slope(lambda x: network.features(x, rough=True), IMAGES)
+    assert not torch.allclose(rough[0], exact[0], atol=1e-4)
+    assert cosine_similarity(rough[0], exact[0]).min() > 0.99
+    assert cosine_similarity(rough[1], exact[1]).min() > 0.9
+    assert rough[1].norm().item() == pytest.approx(exact[1].norm().item(), rel=0.1)
+    assert torch.equal(network.features(IMAGES), exact[0])
