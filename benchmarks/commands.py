@@ -53,9 +53,10 @@ def write_photographs(data: Path, folder: Path, count: int, size: tuple[int, int
 
 
 def importing(data: Path) -> None:
-    for count, size, rounds in ((1000, (320, 240), 3), (10_000, (1024, 768), 1), (100, (4000, 3000), 3)):
+    for count, size, rounds in ((1000, (320, 240), 3), (10_000, (1024, 768), 3), (100, (4000, 3000), 3)):
         with tempfile.TemporaryDirectory() as folder:
             write_photographs(data, photographs := Path(folder, "photographs"), count, size)
+            os.sync()  # Or the first contender shares the machine with their writing.
             contenders = {
                 "ours": lambda n, given=photographs: command(given.with_name(str(n)), "corpus", "add", given),
                 "again": lambda n, given=photographs: command(

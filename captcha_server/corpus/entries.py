@@ -37,6 +37,7 @@ class Entry:
     path: PurePosixPath
     open: Callable[[], IO[bytes] | None] = lambda: None
     fault: str | None = None
+    listed_size: int = 0
 
     def read(self) -> bytes:
         try:
@@ -44,7 +45,10 @@ class Entry:
             if file is None:
                 raise UnusableError(self.fault)
             with file:
-                data = file.read(MAX_FILE_BYTES + 1)
+                # Asking for the limit at once would map that much fresh memory for every file.
+                data = file.read(min(self.listed_size, MAX_FILE_BYTES) + 1)
+                if len(data) > self.listed_size:
+                    data += file.read(MAX_FILE_BYTES + 1 - len(data))
         except _READ_ERRORS as error:
             raise UnusableError(f"cannot be read: {error}") from error
         if len(data) > MAX_FILE_BYTES:
@@ -93,16 +97,21 @@ def _folder_entries(root: Path) -> Iterator[Entry]:
     unreadable: list[OSError] = []
     for folder, folders, files in os.walk(root, onerror=unreadable.append):
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        for name in [*sorted(files), *(name for name in folders if Path(folder, name).is_symlink())]:
-            file = Path(folder, name)
-            fault = None
-            if file.is_symlink() and not Path(os.path.realpath(file)).is_relative_to(root):
-                fault = "a link that leads outside the folder"
-            elif not os.path.isfile(file):  # noqa: PTH113  (Path.is_file raises where it may not look)
-                fault = "not a readable, ordinary file"
-            yield Entry(PurePosixPath(file.relative_to(root)), partial(io.FileIO, file), fault)
+        here = Path(folder)
+        within = PurePosixPath(here.relative_to(root))
+        for name in [*sorted(files), *(name for name in folders if (here / name).is_symlink())]:
+            yield _folder_entry(within / name, here / name, root)
     for error in unreadable:
         yield Entry(PurePosixPath(Path(error.filename).relative_to(root)), fault=error.strerror)
+
+
+def _folder_entry(path: PurePosixPath, file: Path, root: Path) -> Entry:
+    with suppress(OSError):
+        if file.is_symlink() and not Path(os.path.realpath(file)).is_relative_to(root):
+            return Entry(path, fault="a link that leads outside the folder")
+        if stat.S_ISREG((status := file.stat()).st_mode):
+            return Entry(path, partial(io.FileIO, file), listed_size=status.st_size)
+    return Entry(path, fault="not a readable, ordinary file")
 
 
 def _zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
@@ -136,4 +145,4 @@ def _archived(name: str, opener: Callable[[], IO[bytes] | None], size: int, ordi
         fault = "a link or a device, not an ordinary file"
     elif size > MAX_FILE_BYTES:
         fault = _TOO_LARGE
-    return Entry(path, opener, fault)
+    return Entry(path, opener, fault, size)

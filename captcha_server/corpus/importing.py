@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Engine, bindparam, select
 
@@ -20,6 +21,7 @@ from captcha_server.corpus.framing import frame_file
 from captcha_server.corpus.layout import category_folders
 from captcha_server.corpus.sources import NewSource, digest, store_source
 from captcha_server.db import changing_pool
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError, UnusableError
 
@@ -28,6 +30,7 @@ UNSORTED = "\0"
 
 _THREADS = min(4, os.cpu_count() or 1)  # Each may hold a picture of several hundred megabytes.
 _SOURCES_A_COMMIT = 100
+_BYTES_AHEAD = 32 * 2**20
 
 
 @dataclass
@@ -96,12 +99,15 @@ def settle(engine: Engine) -> None:
 def _decode_all(
     labelled: Iterable[tuple[Entry, str | None]], known: Container[bytes], report: ImportReport
 ) -> Iterator[_Decoded]:
-    """Read in order, as archives need, and decode on several threads, a few files ahead."""
-    pending: deque[tuple[Entry, Future[_Decoded]]] = deque()
+    """Read in order, as archives need, and decode on threads, far enough ahead to outlast a commit."""
+    pending: deque[tuple[Entry, Future[_Decoded], int]] = deque()
+    bytes_ahead = 0
 
     def finish(keep: int) -> Iterator[_Decoded]:
-        while len(pending) > keep:
-            entry, future = pending.popleft()
+        nonlocal bytes_ahead
+        while len(pending) > (min(keep, 2 * _THREADS) if bytes_ahead > _BYTES_AHEAD else keep):
+            entry, future, size = pending.popleft()
+            bytes_ahead -= size
             try:
                 yield future.result()
             except UnusableError as error:
@@ -110,10 +116,13 @@ def _decode_all(
     with ThreadPoolExecutor(_THREADS) as threads:
         for entry, category in labelled:
             try:
-                pending.append((entry, threads.submit(_decode, entry, category, entry.read(), known)))
+                data = entry.read()
             except UnusableError as error:
                 report.skip(entry, str(error))
-            yield from finish(keep=2 * _THREADS)
+                continue
+            pending.append((entry, threads.submit(_decode, entry, category, data, known), len(data)))
+            bytes_ahead += len(data)
+            yield from finish(keep=_SOURCES_A_COMMIT)
         yield from finish(keep=0)
 
 
@@ -126,10 +135,19 @@ def _decode(entry: Entry, category: str | None, data: bytes, known: Container[by
     return _Decoded(entry, category, key, None if key in known else NewSource.of(frame_file(data), name, key))
 
 
-_TWIN = (
-    select(categories.c.key, categories.c.name, categories.c.corpus, sources.c.id)
-    .join(sources, sources.c.category_id == categories.c.id)
-    .where((sources.c.file_digest == bindparam("file")) | (sources.c.pixel_digest == bindparam("pixels")))
+class _Twin(NamedTuple):
+    key: str
+    name: str
+    corpus: str
+    id: int
+
+
+_TWIN = Prepared(
+    lambda _: (
+        select(categories.c.key, categories.c.name, categories.c.corpus, sources.c.id)
+        .join(sources, sources.c.category_id == categories.c.id)
+        .where((sources.c.file_digest == bindparam("file")) | (sources.c.pixel_digest == bindparam("pixels")))
+    )
 )
 
 
@@ -137,9 +155,8 @@ def _store(
     connection: Connection, picture: _Decoded, category_id: Callable[[Corpus, str], int], report: ImportReport
 ) -> None:
     source = picture.source
-    twin = connection.execute(
-        _TWIN, {"file": picture.file_digest, "pixels": source and source.pixel_digest}
-    ).first()
+    twins = _TWIN.rows(connection, {"file": picture.file_digest, "pixels": source and source.pixel_digest})
+    twin = _Twin(*twins[0]) if twins else None
     home = (Corpus.UNSORTED, "") if picture.category == UNSORTED else (Corpus.OWN, picture.category)
     if twin is None and source:
         store_source(connection, category_id(*home), source)

@@ -2,18 +2,24 @@
 
 import hashlib
 import io
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
 from PIL import Image
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
+from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import source_pictures, sources
 
 THUMBNAIL_SIDE = 8
 
-_INSERT, _INSERT_PICTURE = sources.insert().returning(sources.c.id), source_pictures.insert()
+_GIVEN = ("category_id", "name", "file_digest", "pixel_digest", "thumbnail")
+_INSERT = Prepared(
+    lambda _: sources.insert().values({key: bindparam(key) for key in _GIVEN}).returning(sources.c.id)
+)
+_INSERT_PICTURE = Prepared(lambda _: source_pictures.insert())
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,8 @@ class NewSource:
     @classmethod
     def of(cls, framed: Image.Image, name: str, file_digest: bytes | None = None) -> Self:
         png = io.BytesIO()
-        framed.save(png, "PNG", compress_level=1)
+        # A photograph has few repeats to search for, so this is both the quickest and the smallest.
+        framed.save(png, "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
         thumbnail = framed.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
         pixel_digest = digest(framed.tobytes())
         return cls(name, file_digest or pixel_digest, pixel_digest, thumbnail.tobytes(), png.getvalue())
@@ -38,10 +45,8 @@ def digest(data: bytes) -> bytes:
 
 
 def store_source(connection: Connection, category_id: int, source: NewSource) -> None:
-    row = vars(source) | {"category_id": category_id}
-    png = row.pop("png")
-    source_id = connection.scalar(_INSERT, row)
-    connection.execute(_INSERT_PICTURE, {"source_id": source_id, "png": png})
+    [(source_id,)] = _INSERT.rows(connection, vars(source) | {"category_id": category_id})
+    _INSERT_PICTURE.run_each(connection, [{"source_id": source_id, "png": source.png}])
 
 
 def load_pictures(connection: Connection, source_ids: Collection[int]) -> dict[int, Image.Image]:

@@ -1,4 +1,4 @@
-"""Statements for the requests that every visitor makes.
+"""Statements for the requests that every visitor makes, and for every picture of an import.
 
 SQLAlchemy takes several times longer to run a statement than SQLite does. These are compiled once, and run on
 the driver's own cursor, inside the connection's transaction. Values are the driver's, with no conversion.

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from captcha_server.corpus.entries import MAX_FILE_BYTES
+from captcha_server.corpus.entries import MAX_FILE_BYTES, open_entries
 from tests.support.pictures import corpus_files, encoded, picture, write_files
 
 COUNTS = {"dog": 2, "crème brûlée": 1, "猫": 1}
@@ -154,3 +154,13 @@ def test_removing_pictures_and_categories(cli, tmp_path, each_database):
     cli("corpus", "remove", "猫")
     assert listed(cli) == {"dog": 1, "crème brûlée": 1}
     assert "no category" in cli("corpus", "remove", "猫", fails=True).stderr
+
+
+def test_a_file_that_grew_after_it_was_listed_is_read_whole_up_to_the_limit(tmp_path):
+    (file := tmp_path / "a.png").write_bytes(b"short")
+    with open_entries(tmp_path) as [entry]:
+        file.write_bytes(b"much longer now")
+        assert entry.read() == b"much longer now"
+        file.write_bytes(bytes(MAX_FILE_BYTES + 1))
+        with pytest.raises(UnusableError, match="larger than"):
+            entry.read()
