@@ -18,6 +18,7 @@ ROWS = {
     "search": "attacks",
     "tile": "tiles",
     "gradients": "gradients",
+    "bookkeeping": "bookkeeping",
     "flows": "serving",
     "scale": "serving",
     "contention": "serving",

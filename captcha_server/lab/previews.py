@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -108,9 +109,9 @@ def play(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
         grid = Deck(
             [s for way, n in askable(Counter(ways.values())).items() for s in spare[way][:n]], names
         ).draw()
-        made = bench.generator.workshop.make(
-            chosen, {key: ways[key] for key in grid.source_ids}, _stepping(bench, chosen, 1)
-        )
+        workshop = bench.generator.workshop
+        pause = _stepping(bench, chosen, math.ceil(len(grid.source_ids) / workshop.batch.size))
+        made = workshop.make(chosen, {key: ways[key] for key in grid.source_ids}, pause)
         jpegs = {key: candidate.jpeg for key, candidate in made.items()}
     return {
         "category": grid.category,

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from captcha_server.errors import CaptchaError, first_line
 from captcha_server.settings import Settings
 
-_SIZES = {"cpu": 6, "mps": 24, "cuda": 48}
 # PyTorch has an exception for CUDA alone. Its other allocators, and oneDNN's, raise RuntimeError.
 _OUT_OF_MEMORY = re.compile(r"out of memory|allocate memory|bad_alloc|could not (create|execute) a primitive")
 
@@ -20,9 +19,9 @@ class ShrunkError(Exception):
 
 
 class BatchSize:
-    def __init__(self, settings: Settings, device_type: str) -> None:
+    def __init__(self, settings: Settings, default: int) -> None:
         self._settings = settings
-        self.size = settings.batch_size or _SIZES[device_type]
+        self.size = settings.batch_size or default
         with suppress(FileNotFoundError, ValueError):
             fatal = int(settings.device_file("batch").read_text())
             self.size = min(self.size, max(1, fatal // 2))

@@ -97,7 +97,7 @@ class Generator:
         if corpus is Corpus.STARTER and not inventory.serves:
             # These protect nothing, and one stubborn category could hold up a first start for minutes.
             saved = replace(saved, recipe=structs.replace(saved.recipe, max_lean=math.inf))
-        size = self.workshop.batch.size
+        size = self.workshop.batch.size * self.workshop.batches_a_claim
         jobs = claim_jobs(self._engine, inventory, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):
             try:

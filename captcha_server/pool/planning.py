@@ -34,14 +34,28 @@ class Planner:
 
     def deepen(self, depth: float) -> Iterator[Direction]:
         """Pairs for the shallowest open question, until each has `depth` of them."""
-        while choices := [
-            (self._cost((a, b), self._serving[a, b] + 1), self._depth[a], self._depth[b], a, b)
-            for (a, b), capacity in self._capacity.items()
-            if 0 < self._depth[a] < depth and self._depth[b] and self._serving[a, b] < capacity
-        ]:
-            *_, a, b = min(choices)
-            pairs = self._serving[a, b] + 1
-            yield from self._take(Counter({(a, b): pairs, (b, a): pairs}) - self._stocked)
+
+        def rank(a: int, b: int) -> tuple[int, ...]:
+            return self._price(a, b, self._serving[a, b]), self._depth[a], self._depth[b], a, b
+
+        # A rank only ever grows, so a stale one need not be mended until it comes first.
+        queue = sorted(rank(a, b) for a, b in self._capacity if self._depth[a] and self._depth[b])
+        while queue:
+            *_, a, b = queue[0]
+            if self._depth[a] >= depth or self._serving[a, b] >= self._capacity[a, b]:
+                heapq.heappop(queue)
+            elif (current := rank(a, b)) != queue[0]:
+                heapq.heapreplace(queue, current)
+            else:
+                yield from self._add_pair(a, b)
+
+    def _add_pair(self, a: int, b: int) -> list[Direction]:
+        """Between two open questions, which changes no other."""
+        missing = [way for way in ((a, b), (b, a)) if self._stocked[way] <= self._serving[way]]
+        self._stocked.update(missing)
+        self._serving.update([(a, b), (b, a)])
+        self._depth.update([a, b])
+        return missing
 
     def _survey(self) -> None:
         self._serving = askable(self._stocked)
@@ -52,9 +66,9 @@ class Planner:
         self._survey()
         return tiles.elements()
 
-    def _cost(self, direction: Direction, pairs: int) -> int:
-        """The tiles still missing for this many pairs between two categories."""
-        return sum(max(0, pairs - self._stocked[way]) for way in (direction, direction[::-1]))
+    def _price(self, a: int, b: int, pairs: int) -> int:
+        """The tiles missing for one more than this many pairs between two categories."""
+        return (self._stocked.get((a, b), 0) <= pairs) + (self._stocked.get((b, a), 0) <= pairs)
 
     def _cheapest_opening(self) -> Counter[Direction] | None:
         closed = [category for category in self._partners if not self._depth[category]]
@@ -81,13 +95,13 @@ class Planner:
         while (a := next((c for c, depth in opening.items() if depth < MIN_PAIRS), None)) is not None:
             price, *_, b = min(
                 (
-                    self._cost((a, b), pairs[a, b] + 1) - self._cost((a, b), pairs[a, b]),
+                    self._price(a, b, taken),
                     not (self._depth[b] or b in opening),
-                    pairs[a, b] - self._capacity[a, b],
+                    taken - self._capacity[a, b],
                     b,
                 )
                 for b in self._partners[a]
-                if pairs[a, b] < self._capacity[a, b]
+                if (taken := pairs.get((a, b), 0)) < self._capacity[a, b]
             )
             cost += price
             if cost >= to_beat:

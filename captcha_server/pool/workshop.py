@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import chain
 
 from sqlalchemy import Engine, select
 
 from captcha_server.adversarial.crafting import Crafter
-from captcha_server.adversarial.devices import choose_device
+from captcha_server.adversarial.devices import choose_device, tiles_at_once
 from captcha_server.adversarial.heads import Learner
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import Images, to_images
@@ -21,6 +23,7 @@ from captcha_server.settings import Settings
 
 _EXAMPLES_A_HEAD = 8
 _MODELS_KEPT = 8
+_CUDA_BATCHES_A_CLAIM = 4  # Or the GPU would idle while every batch is planned and encoded.
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,8 @@ class Workshop:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.device = choose_device(settings.device)
-        self.batch = BatchSize(settings, self.device.type)
+        self.batch = BatchSize(settings, tiles_at_once(self.device))
+        self.batches_a_claim = _CUDA_BATCHES_A_CLAIM if self.device.type == "cuda" else 1
         self._engine, self._settings = engine, settings
         self._loaded = lru_cache(_MODELS_KEPT)(self._load)
 
@@ -48,11 +52,22 @@ class Workshop:
         labels = {key: way for key, way in wanted.items() if key in pictures and set(way) <= set(examples)}
         if not labels:
             return {}
-        with self.batch.in_hand(len(labels)):
+        keys, size = list(labels), min(len(labels), self.batch.size)
+        *earlier, last = (keys[start : start + size] for start in range(0, len(keys), size))
+
+        def craft(batch: Sequence[int]) -> Callable[[], list[Candidate]]:
+            """Returns what is left to do, which can go on beside the next batch's crafting."""
+            clean, ways = (
+                to_images([pictures[key] for key in batch], self.device),
+                [labels[key] for key in batch],
+            )
+            return partial(examine, crafter, clean, crafter.craft(clean, ways, pause), ways)
+
+        with self.batch.in_hand(size), ThreadPoolExecutor(1) as encoder:
             crafter = self.crafter(recipe, examples, pause)
-            clean = to_images([pictures[key] for key in labels], self.device)
-            crafted = crafter.craft(clean, list(labels.values()), pause)
-            return dict(zip(labels, examine(crafter, clean, crafted, list(labels.values())), strict=True))
+            encoding = [encoder.submit(craft(batch)) for batch in earlier]
+            final = craft(last)()
+            return dict(zip(keys, chain(*(batch.result() for batch in encoding), final), strict=True))
 
     def crafter(self, recipe: Recipe, categories: Collection[int], pause: Callable[[], object]) -> Crafter:
         return Crafter(recipe, lambda model: self.learner(model, categories, pause, recipe.branch_gradient))

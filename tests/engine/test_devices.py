@@ -16,6 +16,7 @@ from captcha_server.adversarial.perturbing import perturb
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS, PRESETS, vary
 
+LABELS = [("a", "b")] * 2 + [("b", "a")] * 2
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
@@ -54,25 +55,32 @@ def test_an_accelerator_agrees_with_the_cpu(device, model, untrained, images):
     assert cosine_similarity(there.features(images.to(device)).cpu(), here.features(images)).min() > 0.99
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("attack", PRESETS)
-def test_every_attack_and_shaping_runs(device, attack, untrained, images):
-    models = {"surrogates": ["test_vit@96", "test_convnext@96"], "judge": "test_resnet@96"}
-    recipe = vary(PRESETS[attack], models | {"sensitivity": 0.5})
-    images = images.to(device)
-
+def crafter_of(recipe, untrained, images):
     def fitted(model):
-        learner = Learner(Network.load(model, choose_device(device), untrained, recipe.branch_gradient))
+        learner = Learner(Network.load(model, images.device, untrained, recipe.branch_gradient))
         learner.fit("a", images[:2])
         learner.fit("b", images[2:])
         return learner
 
-    crafter = Crafter(recipe, fitted)
-    labels = [("a", "b")] * 2 + [("b", "a")] * 2
-    tiles = crafter.craft(images, labels)
+    models = {"surrogates": ["test_vit@96", "test_convnext@96"], "judge": "test_resnet@96"}
+    return Crafter(vary(recipe, models), fitted)
+
+
+def test_the_default_recipe_never_waits_for_its_device(untrained, images):
+    images = images.to("meta")  # These tensors have no values, so reading one raises.
+    crafter = crafter_of(vary(PRESETS["decoy"], {"steps": 2}), untrained, images)
+    assert crafter.craft(images, LABELS).shape == images.shape
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("attack", PRESETS)
+def test_every_attack_and_shaping_runs(device, attack, untrained, images):
+    recipe, images = vary(PRESETS[attack], {"sensitivity": 0.5}), images.to(device)
+    crafter = crafter_of(recipe, untrained, images)
+    tiles = crafter.craft(images, LABELS)
     assert 0.9 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01
     assert clarity(images, tiles).min() > recipe.clarity - 0.2
-    assert crafter.lean(images, labels).mean().item() == pytest.approx(1, abs=0.2)
+    assert crafter.lean(images, LABELS).mean().item() == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])

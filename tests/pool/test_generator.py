@@ -1,4 +1,6 @@
 import io
+import itertools
+import threading
 import time
 from collections import Counter
 from contextlib import nullcontext
@@ -10,6 +12,7 @@ from PIL import Image
 from sqlalchemy import select
 
 from captcha_server.adversarial.crafting import Crafter
+from captcha_server.adversarial.tensors import to_images
 from captcha_server.challenges.grids import Deck
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
@@ -177,6 +180,35 @@ def test_a_batch_shrinks_until_it_fits_in_memory(engine, generator, monkeypatch,
     with nullcontext() if fitting else pytest.raises(CaptchaError, match="does not fit in memory"):
         assert sum(generator.generate(2 * 6)) == 12
     assert sizes[:3] == [6, 3, 1]
+
+
+def test_a_batch_is_encoded_while_the_next_is_crafted(engine, generator, monkeypatch):
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    craft, lean, crafts, meeting = (
+        Crafter.craft,
+        Crafter.lean,
+        itertools.count(),
+        threading.Barrier(2, timeout=60),
+    )
+
+    def crafting(*arguments):
+        if next(crafts):
+            meeting.wait()
+        return craft(*arguments)
+
+    def judging(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            meeting.wait()
+        return lean(*arguments)
+
+    monkeypatch.setattr(Crafter, "craft", crafting)
+    monkeypatch.setattr(Crafter, "lean", judging)
+    generator.workshop.batch.size, generator.workshop.batches_a_claim = 5, 4
+    assert generator.run_batch(Corpus.OWN) == 12
+    made = dict(rows(engine, select(tiles.c.source_id, tile_pictures.c.jpeg).join(tile_pictures)))
+    served = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in made.values()], generator.workshop.device)
+    distances = torch.cdist(served.flatten(1), generator.workshop.images(list(made)).flatten(1))
+    assert distances.argmin(1).tolist() == list(range(12))
 
 
 def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monkeypatch):
