@@ -30,7 +30,7 @@ STEPS, ROUNDS, EPSILON = 3, 3, 8 / 255
 
 def times(name: str, side: int, device: torch.device, batch: int) -> dict[str, list[float]]:
     stock = timm.create_model(name, num_classes=1000, **({"img_size": side} if "vit" in name else {})).eval()
-    ours = Network(TimmBackbone(copy.deepcopy(stock), [0.5] * 3, [0.5] * 3), side, device)
+    ours = Network(TimmBackbone(copy.deepcopy(stock), [0.5] * 3, [0.5] * 3), side, device, rough=True)
     images, labels = torch.rand(batch, 3, side, side, device=device), torch.zeros(batch, device=device).long()
     stock.requires_grad_(False).to(device)
 
@@ -43,9 +43,7 @@ def times(name: str, side: int, device: torch.device, batch: int) -> dict[str, l
 
     contenders = {  # Reading a result waits for the device.
         "ours": lambda _: (
-            momentum_iterative(lambda x: ours.features(x, rough=True)[:, 0], images, EPSILON, steps=STEPS)
-            .sum()
-            .item()
+            momentum_iterative(lambda x: ours.features(x)[:, 0], images, EPSILON, steps=STEPS).sum().item()
         ),
         "peer": lambda _: peer().sum().item(),
     }

@@ -23,11 +23,12 @@ _LOGITS_A_UNIT = 20  # Spreads distances between unit vectors about as widely as
 
 
 class Crafter:
-    def __init__(self, recipe: Recipe, learner: Callable[[str], Learner]) -> None:
-        """`learner` gives each model, fitted on the categories that pictures will have."""
+    def __init__(self, recipe: Recipe, learner: Callable[[str, bool], Learner]) -> None:
+        """`learner` gives each model, fitted on the pictures' categories, and is told if it may be rough."""
         self.recipe = recipe
         self._learners = {
-            model: learner(model) for model in dict.fromkeys([*recipe.surrogates, recipe.judge])
+            model: learner(model, not recipe.least and model != recipe.judge)
+            for model in dict.fromkeys([*recipe.surrogates, recipe.judge])
         }
 
     def craft(self, clean: Images, labels: Labels, pause: Callable[[], object] = lambda: None) -> Images:

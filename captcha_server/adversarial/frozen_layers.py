@@ -3,18 +3,14 @@
 Only exact types change: a subclass may transform its weights on every call.
 """
 
-import copy
 from functools import partial
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from captcha_server.adversarial import kernels
 from captcha_server.adversarial.kernels import Adjoint, Kernel
-
-Model = TypeVar("Model", bound=nn.Module)
 
 _NARROWEST_EIGHT_BIT = 192  # Below this, quantising the inputs costs more than integers save.
 
@@ -39,14 +35,24 @@ def pack_exactly(model: nn.Module) -> None:
             _reroute(layer, kernels.product(layer.weight, layer.bias), _of_any_shape(kernels.product(back)))
 
 
-def eight_bit_twin(model: Model) -> Model:
-    """A float32 model with its linear layers in integers. It shares all other weights with the original."""
-    twin = copy.deepcopy(model, {id(kept): kept for kept in chain(model.parameters(), model.buffers())})
-    for layer in twin.modules():
-        if type(layer) is nn.Linear and min(layer.weight.shape) >= _NARROWEST_EIGHT_BIT:
-            backward = kernels.eight_bit_product(layer.weight.T)
-            _reroute(layer, kernels.eight_bit_product(layer.weight, layer.bias), _of_any_shape(backward))
-    return twin
+def quantise_linears(model: nn.Module, probe: Tensor) -> None:
+    """Run a float32 model's linear layers in 8 bits, and free their weights."""
+    # Some models read a layer's weight and never call it. Those layers must stay whole.
+    called: set[Any] = set()
+    wide = [
+        m for m in model.modules() if type(m) is nn.Linear and min(m.weight.shape) >= _NARROWEST_EIGHT_BIT
+    ]
+    hooks = [layer.register_forward_pre_hook(lambda layer, _: called.add(layer)) for layer in wide]
+    model(probe)
+    for hook in hooks:
+        hook.remove()
+    freed = {layer.weight for layer in called}
+    for kept in set(model.parameters()) - freed:
+        kept.data = kept.clone()  # One view of the model's file would keep all of it mapped.
+    for layer in called:
+        backward = _of_any_shape(kernels.eight_bit_product(layer.weight.T))
+        _reroute(layer, kernels.eight_bit_product(layer.weight, layer.bias), backward)
+        layer.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(layer.weight), requires_grad=False)
 
 
 def _of_any_shape(kernel: Kernel) -> Adjoint:

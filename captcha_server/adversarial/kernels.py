@@ -43,13 +43,24 @@ def convolution_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
     if is_plain and layer.in_channels <= 3:
         return _picture_adjoint(layer, dtype)
 
+    # The layer will hold this function. Were it held in turn, its memory would wait for the collector.
+    weight, padding, stride, rest = (
+        layer.weight,
+        _padding(layer),
+        layer.stride,
+        (layer.dilation, layer.groups),
+    )
+    spans = [gap * (width - 1) + 1 for gap, width in zip(layer.dilation, layer.kernel_size, strict=True)]
+
     @lru_cache(1)
     def transposed(slope_shape: torch.Size, shape: torch.Size) -> tuple[Any, ...]:
-        axes = zip(shape[2:], _padding(layer), layer.kernel_size, layer.dilation, layer.stride, strict=True)
-        unread = [(size + 2 * rim - gap * (width - 1) - 1) % step for size, rim, width, gap, step in axes]
-        geometry = _padding(layer), unread, layer.stride, layer.dilation, layer.groups
-        weight = _mkldnn._reorder_convolution_transpose_weight(layer.weight.to(dtype), *geometry, slope_shape)
-        return weight, None, *geometry
+        axes = zip(shape[2:], padding, spans, stride, strict=True)
+        geometry = padding, [(size + 2 * rim - span) % step for size, rim, span, step in axes], stride, *rest
+        return (
+            _mkldnn._reorder_convolution_transpose_weight(weight.to(dtype), *geometry, slope_shape),
+            None,
+            *geometry,
+        )
 
     return lambda slope, shape: _mkldnn._convolution_transpose_pointwise(
         slope.to(dtype), *transposed(slope.shape, shape), *_NO_ACTIVATION

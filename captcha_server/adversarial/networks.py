@@ -1,7 +1,6 @@
 """A backbone made ready to be a surrogate or a judge."""
 
 import re
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +10,7 @@ from torch.nn.functional import interpolate, normalize
 
 from captcha_server.adversarial.backbones import Backbone, load_backbone
 from captcha_server.adversarial.tensors import Images
-from captcha_server.adversarial.tuning import roughened, tune
+from captcha_server.adversarial.tuning import tune
 from captcha_server.recipes.schema import split_model
 
 # A block's `drop_path` ends its residual branch, and is idle outside training. SigLIP's blocks have none.
@@ -20,36 +19,42 @@ _BRANCH_END = re.compile(r"\.drop_path[12]?$|\.layers\.\d+\.(self_attn\.out_proj
 
 class Network:
     def __init__(
-        self, backbone: Backbone, side: int, device: torch.device, branch_gradient: float = 1
+        self,
+        backbone: Backbone,
+        side: int,
+        device: torch.device,
+        branch_gradient: float = 1,
+        rough: bool = False,
     ) -> None:
         self.side = side
         self.is_convolutional = backbone.encode(torch.zeros(1, 3, side, side))[1].dim() == 4
-        self.backbone = tune(backbone, side, device)
+        self.backbone = tune(backbone, side, device, rough=rough)
         if branch_gradient < 1:
             _damp_residual_branches(self.backbone, branch_gradient)
 
     @classmethod
     def load(
-        cls, model: str, device: torch.device, models_dir: Path | None = None, branch_gradient: float = 1
+        cls,
+        model: str,
+        device: torch.device,
+        models_dir: Path | None = None,
+        branch_gradient: float = 1,
+        rough: bool = False,
     ) -> Self:
         name, side = split_model(model)
-        return cls(load_backbone(name, side, models_dir), side, device, branch_gradient)
+        return cls(load_backbone(name, side, models_dir), side, device, branch_gradient, rough)
 
-    def features(self, images: Images, *, rough: bool = False) -> Tensor:
-        """A unit vector for each picture. `rough` is good enough to step by, but not to judge by."""
+    def features(self, images: Images) -> Tensor:
+        """A unit vector for each picture."""
         if images.shape[-2:] != (self.side, self.side):
             images = interpolate(images, self.side, mode="bilinear")
-        features: Tensor = (self._rough if rough else self.backbone)(images)
+        features: Tensor = self.backbone(images)
         return features
 
     def embedding(self, images: Images) -> Tensor:
         """The pooled features as the model's own users take them, which is how a solver would."""
         pixels = self.backbone.standardised(interpolate(images, self.side, mode="bicubic").clamp(0, 1))
         return normalize(self.backbone.encode(pixels)[0].flatten(1).float())
-
-    @cached_property
-    def _rough(self) -> Backbone:
-        return roughened(self.backbone)
 
 
 def _damp_residual_branches(model: nn.Module, share: float) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch.nn.functional import normalize
@@ -16,11 +15,11 @@ def decoy_objective(
     head: Head, clean: Images, views: RandomViews, repel: float, convnet_blurred: float = 0
 ) -> Objective:
     """Features towards the decoy's mean, and away from the truth's mean and the source's own."""
-    network, features = head.network, partial(head.network.features, rough=True)
-    heading = normalize(head.decoy) - repel * (normalize(head.truth) + features(clean)) / 2
+    network = head.network
+    heading = normalize(head.decoy) - repel * (normalize(head.truth) + network.features(clean)) / 2
     # Fine texture sways convolutional networks far more than transformers, and would overshoot on them.
     blurred = convnet_blurred if network.is_convolutional else 0
-    return lambda images: (features(views(images, network.side, blurred)) * heading).sum(1)
+    return lambda images: (network.features(views(images, network.side, blurred)) * heading).sum(1)
 
 
 def in_turn(objectives: Sequence[Objective]) -> Objective:

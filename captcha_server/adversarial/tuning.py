@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import Counter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from timm.layers.norm_act import BatchNormAct2d
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from captcha_server.adversarial import kernels
-from captcha_server.adversarial.frozen_layers import Model, eight_bit_twin, pack_convolutions
+from captcha_server.adversarial.frozen_layers import pack_convolutions, quantise_linears
 from captcha_server.adversarial.tensors import gradient
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 def freeze(model: Model, side: int, device: torch.device) -> Model:
@@ -26,8 +28,11 @@ def freeze(model: Model, side: int, device: torch.device) -> Model:
     return model
 
 
-def tune(model: Model, side: int, device: torch.device) -> Model:
-    """Freeze the model, and use bfloat16 where that is faster."""
+def tune(model: Model, side: int, device: torch.device, *, rough: bool = False) -> Model:
+    """Freeze the model, and use bfloat16 where that is faster.
+
+    Where it is not, a `rough` model runs in 8 bits, which is good enough to step by but not to judge by.
+    """
     freeze(model, side, device)
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return model.bfloat16()
@@ -37,18 +42,10 @@ def tune(model: Model, side: int, device: torch.device) -> Model:
         halved = _with_plain_attention(copy.deepcopy(model).bfloat16())
         model = min(model, halved, key=lambda candidate: _seconds(candidate, probe))
     if kernels.are_available(device):
+        if rough and next(model.parameters()).dtype == torch.float32:
+            quantise_linears(model, torch.rand(1, 3, side, side))
         pack_convolutions(model)
     return model
-
-
-def roughened(model: Model) -> Model:
-    """For an attack's steps, a tuned model in 8 bits if that is much faster than the model itself."""
-    weight = next(model.parameters())
-    return (
-        eight_bit_twin(model)
-        if weight.dtype == torch.float32 and kernels.are_available(weight.device)
-        else model
-    )
 
 
 def _with_plain_attention(model: Model) -> Model:

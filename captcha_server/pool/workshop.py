@@ -1,6 +1,8 @@
 """Where sources meet the engine. Importing this imports torch."""
 
+import ctypes
 import logging
+import platform
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -40,6 +42,10 @@ class Workshop:
 
     def release(self) -> None:
         self._loaded.cache_clear()
+        if (
+            platform.libc_ver()[0] == "glibc"
+        ):  # It keeps freed weights' pages, which large tensors never reuse.
+            ctypes.CDLL(None).malloc_trim(0)
 
     def make(
         self, recipe: Recipe, wanted: Mapping[int, Direction], pause: Callable[[], object] = lambda: None
@@ -70,12 +76,19 @@ class Workshop:
             return dict(zip(keys, chain(*(batch.result() for batch in encoding), final), strict=True))
 
     def crafter(self, recipe: Recipe, categories: Collection[int], pause: Callable[[], object]) -> Crafter:
-        return Crafter(recipe, lambda model: self.learner(model, categories, pause, recipe.branch_gradient))
+        return Crafter(
+            recipe, lambda model, rough: self.learner(model, categories, pause, recipe.branch_gradient, rough)
+        )
 
     def learner(
-        self, model: str, categories: Collection[int], pause: Callable[[], object], branch_gradient: float = 1
+        self,
+        model: str,
+        categories: Collection[int],
+        pause: Callable[[], object],
+        branch_gradient: float = 1,
+        rough: bool = False,
     ) -> Learner:
-        learner, fitted_on = self._loaded(model, branch_gradient)
+        learner, fitted_on = self._loaded(model, branch_gradient, rough)
         for category, source_ids in self._examples(categories).items():
             if fitted_on.get(category) != source_ids:
                 learner.fit(category, self.images(source_ids))
@@ -88,9 +101,13 @@ class Workshop:
             pictures = load_pictures(connection, source_ids)
         return to_images([pictures[key] for key in source_ids if key in pictures], self.device)
 
-    def _load(self, model: str, branch_gradient: float) -> tuple[Learner, dict[int, Sequence[int]]]:
+    def _load(
+        self, model: str, branch_gradient: float, rough: bool
+    ) -> tuple[Learner, dict[int, Sequence[int]]]:
         log.info("Loading %s on %s. Its first use downloads it.", model, self.device)
-        return Learner(Network.load(model, self.device, self._settings.models_dir, branch_gradient)), {}
+        return Learner(
+            Network.load(model, self.device, self._settings.models_dir, branch_gradient, rough)
+        ), {}
 
     def _examples(self, categories: Collection[int]) -> dict[int, Sequence[int]]:
         first = select(sources.c.id).order_by(sources.c.pixel_digest).limit(_EXAMPLES_A_HEAD)

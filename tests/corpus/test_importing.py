@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from captcha_server.corpus.entries import MAX_FILE_BYTES, open_entries
+from captcha_server.errors import UnusableError
 from tests.support.pictures import corpus_files, encoded, picture, write_files
 
 COUNTS = {"dog": 2, "crème brûlée": 1, "猫": 1}

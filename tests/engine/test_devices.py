@@ -56,8 +56,8 @@ def test_an_accelerator_agrees_with_the_cpu(device, model, untrained, images):
 
 
 def crafter_of(recipe, untrained, images):
-    def fitted(model):
-        learner = Learner(Network.load(model, images.device, untrained, recipe.branch_gradient))
+    def fitted(model, rough):
+        learner = Learner(Network.load(model, images.device, untrained, recipe.branch_gradient, rough))
         learner.fit("a", images[:2])
         learner.fit("b", images[2:])
         return learner

@@ -3,11 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, linear
 
 from captcha_server.adversarial import kernels
 from captcha_server.adversarial.backbones import load_backbone
-from captcha_server.adversarial.frozen_layers import pack_convolutions, pack_exactly
+from captcha_server.adversarial.frozen_layers import pack_convolutions, pack_exactly, quantise_linears
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import gradient, to_images
 from tests.support.pictures import picture
@@ -66,13 +66,31 @@ def test_eight_bit_products_neither_saturate_nor_divide_by_zero(value):
     torch.testing.assert_close(kernels.eight_bit_product(weight, bias)(inputs), inputs @ weight.T + bias)
 
 
-def test_without_bfloat16_steps_are_rough_and_judgements_stay_exact(monkeypatch):
+def test_without_bfloat16_a_rough_network_is_close_to_the_exact_one(monkeypatch):
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
-    network = Network.load("timm/convnext_tiny.fb_in1k@56", CPU, branch_gradient=0.5)
-    exact = output_and_slope(network.features, IMAGES)
-    rough = output_and_slope(lambda x: network.features(x, rough=True), IMAGES)
+    exact, rough = (
+        output_and_slope(
+            Network.load("timm/convnext_tiny.fb_in1k@56", CPU, None, 0.5, rough).features, IMAGES
+        )
+        for rough in (False, True)
+    )
     assert not torch.allclose(rough[0], exact[0], atol=1e-4)
     assert cosine_similarity(rough[0], exact[0]).min() > 0.99
     assert cosine_similarity(rough[1], exact[1]).min() > 0.9
     assert rough[1].norm().item() == pytest.approx(exact[1].norm().item(), rel=0.1)
-    assert torch.equal(network.features(IMAGES), exact[0])
+
+
+def test_quantising_frees_a_layers_weight_unless_the_model_reads_it_directly():
+    class Reader(nn.ModuleList):
+        def forward(self, x):
+            return linear(self[0](x), self[1].weight)
+
+    torch.manual_seed(0)
+    model, inputs = (
+        Reader([nn.Linear(256, 256), nn.Linear(256, 256)]).requires_grad_(False),
+        torch.randn(2, 256),
+    )
+    exact = model(inputs)
+    quantise_linears(model, inputs)
+    assert [layer.weight.untyped_storage().nbytes() for layer in model] == [4, 4 * 256**2]
+    assert cosine_similarity(model(inputs), exact).min() > 0.999
