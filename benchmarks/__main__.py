@@ -1,4 +1,4 @@
-"""Run us and our peers side by side, and print ratios with their spread. It takes about 20 minutes.
+"""Run us and our peers side by side, and print ratios with their spread. It takes about 25 minutes.
 
 usage: python -m benchmarks DATA [ROW...]
 

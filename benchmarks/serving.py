@@ -28,7 +28,7 @@ from captcha_server.corpus.importing import import_corpus
 from captcha_server.db import open_database, restocking
 from captcha_server.settings import Settings
 
-SECONDS, ROUNDS = 4, 5
+SECONDS, ROUNDS = 4, 9
 FORM = "application/x-www-form-urlencoded"
 
 Contender = Callable[..., Outcome]

@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from sqlalchemy import Engine, Table, bindparam
@@ -26,6 +25,7 @@ from captcha_server.errors import cause_of
 _SECONDS_BETWEEN_BATCHES = 2
 _SECONDS_BETWEEN_PRUNINGS = 60
 _ROWS_A_BATCH = 500  # So a large pool costs no more writing than a small one: its counts just wait longer.
+_NEIGHBOURS = 64
 
 Writer = Callable[[Engine, Mapping[Any, int]], None]
 
@@ -59,6 +59,20 @@ def _misses(engine: Engine, reports: Iterable[tuple[str, Sequence[int]]]) -> Non
 
 _SHOWINGS, _REVEALS = _counter(sources, "showings"), _counter(sources, "reveals")
 _TILE_SHOWINGS = _counter(tiles, "showings")
+
+
+def _next_batch(unwritten: Mapping[Any, int]) -> dict[Any, int]:
+    """The oldest counts. A row brings its neighbours, since the database rewrites their page anyway."""
+    batch: dict[Any, int] = {}
+    for key in unwritten:
+        if len(batch) >= _ROWS_A_BATCH:
+            break
+        if not isinstance(key, int):
+            batch[key] = unwritten[key]
+        elif key not in batch:
+            first = key - key % _NEIGHBOURS
+            batch |= {row: unwritten[row] for row in range(first, first + _NEIGHBOURS) if row in unwritten}
+    return batch
 
 
 class Ledger:
@@ -119,10 +133,10 @@ class Ledger:
         try:
             for writer, unwritten in self._unwritten.items():
                 with self._counting:
-                    oldest = dict(islice(unwritten.items(), _ROWS_A_BATCH))
-                if oldest:
-                    writer(self._engine, oldest)
-                    self._strike(unwritten, oldest)
+                    batch = _next_batch(unwritten)
+                if batch:
+                    writer(self._engine, batch)
+                    self._strike(unwritten, batch)
             self._prune()
         except SQLAlchemyError as error:
             log.warning("Counts are waiting to be written: %s", cause_of(error))
