@@ -91,10 +91,10 @@ def test_a_reply_that_comes_after_a_reset_is_dropped(host, page):
     host.answer()
     while not held:
         page.wait_for_timeout(20)
-    page.evaluate("hcaptcha.reset()")
     [(route, body)] = held
     reply = host.app.test_client().post("/widget/answer", data=body).json
-    assert reply["token"]
+    assert "token" in reply, reply
+    page.evaluate("hcaptcha.reset()")  # Only now: removing the frame may let the held request through.
     route.fulfill(json=reply)
     page.unroute("**/widget/answer")
     expect(host.checkbox).not_to_be_checked()
