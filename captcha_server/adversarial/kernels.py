@@ -44,23 +44,17 @@ def convolution_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
         return _picture_adjoint(layer, dtype)
 
     # The layer will hold this function. Were it held in turn, its memory would wait for the collector.
-    weight, padding, stride, rest = (
-        layer.weight,
-        _padding(layer),
-        layer.stride,
-        (layer.dilation, layer.groups),
-    )
-    spans = [gap * (width - 1) + 1 for gap, width in zip(layer.dilation, layer.kernel_size, strict=True)]
+    weight, padding, stride = layer.weight, _padding(layer), layer.stride
+    dilation, groups = layer.dilation, layer.groups
+    spans = [gap * (width - 1) + 1 for gap, width in zip(dilation, layer.kernel_size, strict=True)]
 
     @lru_cache(1)
     def transposed(slope_shape: torch.Size, shape: torch.Size) -> tuple[Any, ...]:
         axes = zip(shape[2:], padding, spans, stride, strict=True)
-        geometry = padding, [(size + 2 * rim - span) % step for size, rim, span, step in axes], stride, *rest
-        return (
-            _mkldnn._reorder_convolution_transpose_weight(weight.to(dtype), *geometry, slope_shape),
-            None,
-            *geometry,
-        )
+        unread = [(size + 2 * rim - span) % step for size, rim, span, step in axes]
+        geometry = padding, unread, stride, dilation, groups
+        laid_out = _mkldnn._reorder_convolution_transpose_weight(weight.to(dtype), *geometry, slope_shape)
+        return laid_out, None, *geometry
 
     return lambda slope, shape: _mkldnn._convolution_transpose_pointwise(
         slope.to(dtype), *transposed(slope.shape, shape), *_NO_ACTIVATION
@@ -68,7 +62,7 @@ def convolution_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
 
 
 def product(weight: Tensor, bias: Tensor | None = None) -> Kernel:
-    """PyTorch gives float32 to MKL, which on AMD's processors takes up to twice as long."""
+    """PyTorch gives float32 to MKL, which on AMD's processors can take twice as long."""
     return lambda inputs: _mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, *_NO_ACTIVATION)
 
 

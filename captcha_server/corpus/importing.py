@@ -100,7 +100,7 @@ def _decode_all(
     labelled: Iterable[tuple[Entry, str | None]], known: Container[bytes], report: ImportReport
 ) -> Iterator[_Decoded]:
     """Read in order, as archives need, and decode on threads, far enough ahead to outlast a commit."""
-    pending: deque[tuple[Entry, Future[_Decoded], int]] = deque()
+    pending: deque[tuple[Entry, Future[_Decoded | str], int]] = deque()
     bytes_ahead = 0
 
     def finish(keep: int) -> Iterator[_Decoded]:
@@ -108,10 +108,10 @@ def _decode_all(
         while len(pending) > (min(keep, 2 * _THREADS) if bytes_ahead > _BYTES_AHEAD else keep):
             entry, future, size = pending.popleft()
             bytes_ahead -= size
-            try:
-                yield future.result()
-            except UnusableError as error:
-                report.skip(entry, str(error))
+            if isinstance(outcome := future.result(), str):
+                report.skip(entry, outcome)
+            else:
+                yield outcome
 
     with ThreadPoolExecutor(_THREADS) as threads:
         for entry, category in labelled:
@@ -126,13 +126,18 @@ def _decode_all(
         yield from finish(keep=0)
 
 
-def _decode(entry: Entry, category: str | None, data: bytes, known: Container[bytes]) -> _Decoded:
+def _decode(entry: Entry, category: str | None, data: bytes, known: Container[bytes]) -> _Decoded | str:
+    """Or else why not. An exception would keep a half-decoded picture alive while it waited its turn."""
     if category is None:
-        raise UnusableError("not inside a category folder")
+        return "not inside a category folder"
     if category != UNSORTED and (fault := name_fault(category)):
-        raise UnusableError(fault)
+        return fault
     key, name = digest(data), _printable(tidy_name(entry.path.name))
-    return _Decoded(entry, category, key, None if key in known else NewSource.of(frame_file(data), name, key))
+    try:
+        source = None if key in known else NewSource.of(frame_file(data), name, key)
+    except UnusableError as error:
+        return str(error)
+    return _Decoded(entry, category, key, source)
 
 
 class _Twin(NamedTuple):

@@ -33,7 +33,7 @@ class NewSource:
     @classmethod
     def of(cls, framed: Image.Image, name: str, file_digest: bytes | None = None) -> Self:
         png = io.BytesIO()
-        # A photograph has few repeats to search for, so this is both the quickest and the smallest.
+        # A photograph has few repeats to search for, so not searching is quicker and gives a smaller file.
         framed.save(png, "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
         thumbnail = framed.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
         pixel_digest = digest(framed.tobytes())

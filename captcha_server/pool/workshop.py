@@ -42,10 +42,8 @@ class Workshop:
 
     def release(self) -> None:
         self._loaded.cache_clear()
-        if (
-            platform.libc_ver()[0] == "glibc"
-        ):  # It keeps freed weights' pages, which large tensors never reuse.
-            ctypes.CDLL(None).malloc_trim(0)
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)  # Or it keeps the weights' pages, which no large tensor reuses.
 
     def make(
         self, recipe: Recipe, wanted: Mapping[int, Direction], pause: Callable[[], object] = lambda: None
@@ -63,10 +61,8 @@ class Workshop:
 
         def craft(batch: Sequence[int]) -> Callable[[], list[Candidate]]:
             """Returns what is left to do, which can go on beside the next batch's crafting."""
-            clean, ways = (
-                to_images([pictures[key] for key in batch], self.device),
-                [labels[key] for key in batch],
-            )
+            clean = to_images([pictures[key] for key in batch], self.device)
+            ways = [labels[key] for key in batch]
             return partial(examine, crafter, clean, crafter.craft(clean, ways, pause), ways)
 
         with self.batch.in_hand(size), ThreadPoolExecutor(1) as encoder:
@@ -105,9 +101,8 @@ class Workshop:
         self, model: str, branch_gradient: float, rough: bool
     ) -> tuple[Learner, dict[int, Sequence[int]]]:
         log.info("Loading %s on %s. Its first use downloads it.", model, self.device)
-        return Learner(
-            Network.load(model, self.device, self._settings.models_dir, branch_gradient, rough)
-        ), {}
+        network = Network.load(model, self.device, self._settings.models_dir, branch_gradient, rough)
+        return Learner(network), {}
 
     def _examples(self, categories: Collection[int]) -> dict[int, Sequence[int]]:
         first = select(sources.c.id).order_by(sources.c.pixel_digest).limit(_EXAMPLES_A_HEAD)
