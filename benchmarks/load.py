@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from statistics import quantiles
 from typing import NamedTuple
 
-Flow = Generator[bytes, bytes, None]
+Flow = Generator[bytes, bytes]
 """It yields a request, and is sent the reply's body."""
 
 

@@ -2,13 +2,13 @@
 #   docker build -f deploy/Dockerfile -t captcha-server .
 #   docker build -f deploy/Dockerfile -t captcha-server:cuda --build-arg TORCH=cu130 .
 # PyTorch's CUDA wheels carry their own libraries, so one base image serves both.
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 ARG TORCH=cpu
 RUN pip install --no-cache-dir uv && python -m venv /opt/captcha-server
 COPY . /source
 RUN uv pip install --no-cache --compile-bytecode --python /opt/captcha-server --torch-backend "$TORCH" "/source[postgresql]"
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 RUN useradd --system --uid 10001 --home-dir /data captcha && install -d -o captcha -m 700 /data
 COPY --from=build /opt/captcha-server /opt/captcha-server
 ENV PATH=/opt/captcha-server/bin:$PATH CAPTCHA_DATA_DIR=/data HF_HOME=/data/models CAPTCHA_LOG_FORMAT=json

@@ -6,14 +6,14 @@ to do that once.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
-Kernel: TypeAlias = Callable[[Tensor], Tensor]
-Adjoint: TypeAlias = Callable[[Tensor, torch.Size], Tensor]
+type Kernel = Callable[[Tensor], Tensor]
+type Adjoint = Callable[[Tensor, torch.Size], Tensor]
 """From the gradient at a layer's output, and its input's shape, to the gradient at its input."""
 
 _mkldnn = torch.ops.mkldnn

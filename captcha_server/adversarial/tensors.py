@@ -1,20 +1,19 @@
 """The engine's vocabulary, and the way between pictures and tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-Images: TypeAlias = Tensor
+type Images = Tensor
 """Shaped (batch, 3, height, width), RGB in [0, 1]."""
 
-Noise: TypeAlias = Tensor
+type Noise = Tensor
 """What is added to Images."""
 
-Objective: TypeAlias = Callable[[Images], Tensor]
+type Objective = Callable[[Images], Tensor]
 """One score a picture, which an attack raises."""
 
 

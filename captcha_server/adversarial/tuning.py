@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import Counter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from timm.layers.norm_act import BatchNormAct2d
@@ -14,10 +14,8 @@ from captcha_server.adversarial import kernels
 from captcha_server.adversarial.frozen_layers import pack_convolutions, quantise_linears
 from captcha_server.adversarial.tensors import gradient
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def freeze(model: Model, side: int, device: torch.device) -> Model:
+def freeze[Model: nn.Module](model: Model, side: int, device: torch.device) -> Model:
     """Freeze the weights, fold batch norm and go channels-last. Results stay the same in float32."""
     model.eval().requires_grad_(False)
     fold_batch_norm(model, torch.rand(1, 3, side, side))
@@ -28,7 +26,7 @@ def freeze(model: Model, side: int, device: torch.device) -> Model:
     return model
 
 
-def tune(model: Model, side: int, device: torch.device, *, rough: bool = False) -> Model:
+def tune[Model: nn.Module](model: Model, side: int, device: torch.device, *, rough: bool = False) -> Model:
     """Freeze the model, and use bfloat16 where that is faster.
 
     Where it is not, a `rough` model runs in 8 bits, which is good enough to step by but not to judge by.
@@ -48,7 +46,7 @@ def tune(model: Model, side: int, device: torch.device, *, rough: bool = False) 
     return model
 
 
-def _with_plain_attention(model: Model) -> Model:
+def _with_plain_attention[Model: nn.Module](model: Model) -> Model:
     """In bfloat16 on a CPU, PyTorch's fused attention takes five times as long as plain matrix products."""
     for module in list[Any](model.modules()):
         if hasattr(module, "fused_attn"):  # timm

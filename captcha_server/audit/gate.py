@@ -89,7 +89,7 @@ def gate_model(saved: SavedRecipe) -> str:
     raise CaptchaError(f"Recipe {saved} cannot pass the gate: it uses all of {', '.join(MODELS)}.")
 
 
-def _evidence(sample: "Sample", saved: SavedRecipe, settings: Settings) -> float:
+def _evidence(sample: Sample, saved: SavedRecipe, settings: Settings) -> float:
     """The further from balance of the tiles as served and blurred, since a blur undoes fine noise."""
     import numpy as np
 

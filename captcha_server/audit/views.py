@@ -41,7 +41,7 @@ class Sight:
     texts: Features | None = None
     """Of the categories' names, from a language-image model."""
 
-    def without_noise(self) -> "Sight":
+    def without_noise(self) -> Sight:
         return Sight(self.model, self.clean, {PLAIN: self.clean}, self.texts)
 
     def scores(self, category: Indices) -> dict[str, dict[str, Scores]]:
@@ -83,7 +83,8 @@ def thumbnails(pictures: Sequence[Image.Image], side: int = 8) -> Features:
 
 def _histograms(pictures: Sequence[Image.Image]) -> Features:
     bins = [(np.asarray(picture) // 64) @ [16, 4, 1] for picture in pictures]
-    return np.sqrt([np.bincount(pixels.ravel(), minlength=64) for pixels in bins])
+    roots: Features = np.sqrt([np.bincount(pixels.ravel(), minlength=64) for pixels in bins])
+    return roots
 
 
 def unit(rows: Features) -> Features:

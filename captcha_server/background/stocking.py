@@ -57,7 +57,7 @@ class Stocker:
             started = time.monotonic()
             hopeless = verdict and verdict.is_hopeless
             admitted = None if hopeless else self._generator.run_batch(corpus, saved=saved, pause=pause)
-        except (OperationalError, OSError):
+        except OperationalError, OSError:
             raise  # No fault of the recipe's.
         except Exception as error:
             rest = min(2 * rest, _LONGEST_REST) if saved.fault else _FIRST_REST

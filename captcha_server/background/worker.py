@@ -108,7 +108,7 @@ class Worker:
             result = perform(
                 Bench(self._engine, self._settings, self._generator, progress), job.kind, job.order
             )
-        except (CancelledError, OperationalError):
+        except CancelledError, OperationalError:
             raise
         except Exception as error:
             log.error("The %s job failed. %s", job.kind, error, exc_info=not isinstance(error, CaptchaError))

@@ -51,5 +51,5 @@ class Task(msgspec.Struct, frozen=True):
     wait: int = 0
 
     @classmethod
-    def of(cls, ticket_id: str, puzzle: Puzzle, wait: int = 0) -> "Task":
+    def of(cls, ticket_id: str, puzzle: Puzzle, wait: int = 0) -> Task:
         return cls(ticket_id, puzzle.algorithm, puzzle.salt, puzzle.threshold, wait=wait)

@@ -3,7 +3,7 @@
 import base64
 import secrets
 import time
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -77,10 +77,7 @@ class Token(Ticket, frozen=True, kw_only=True):
     cdata: str = ""
 
 
-Kind = TypeVar("Kind", bound=Ticket)
-
-
-class Seal(Generic[Kind]):
+class Seal[Kind: Ticket]:
     """Authenticated encryption, as URL-safe text. Each kind has its own key, so none can pass for another.
 
     AES-SIV needs no nonce of its own, since every ticket holds one.
@@ -100,7 +97,7 @@ class Seal(Generic[Kind]):
             return (
                 self._decoder.decode(self._cipher.decrypt(sealed, None)) if _spelled(sealed) == text else None
             )
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             return None
 
 

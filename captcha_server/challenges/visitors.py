@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site, parse_hostname, site_by_sitekey
-from captcha_server.challenges.tickets import Kind, Seal
+from captcha_server.challenges.tickets import Seal, Ticket
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Visitor:
             raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
         return site
 
-    def ticket(self, kind: type[Kind], seconds: float, **fields: object) -> Kind:
+    def ticket[Kind: Ticket](self, kind: type[Kind], seconds: float, **fields: object) -> Kind:
         expires_at = time.time() + seconds
         return kind(sitekey=self.sitekey, hostname=self.hostname, expires_at=expires_at, **fields)  # type: ignore[arg-type]
 
-    def opened(self, seal: Seal[Kind], text: str) -> Kind:
+    def opened[Kind: Ticket](self, seal: Seal[Kind], text: str) -> Kind:
         """A live ticket for this site and page. Addresses change, so any client may bring it."""
         ticket = seal.open(text)
         if ticket is None or (ticket.sitekey, ticket.hostname) != (self.sitekey, self.hostname):
@@ -47,7 +47,7 @@ def client_hash(secret: str, address: str) -> str:
     """A keyed hash of an IPv4 address or an IPv6 /64. Whatever is not an address counts as one client."""
     try:
         network = socket.inet_pton(socket.AF_INET, address)  # The usual case, twenty times faster.
-    except (OSError, ValueError):
+    except OSError, ValueError:
         network = _network(address)
     return hashlib.blake2b(network, key=secret.encode(), digest_size=12).hexdigest()
 

@@ -48,7 +48,7 @@ def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> No
         click.echo("\n\n".join("\n".join(_lines(report)) for report in reports))
 
 
-def _lines(report: "Report") -> list[str]:
+def _lines(report: Report) -> list[str]:
     lines = [
         f"Recipe {report.recipe} on {'your' if report.corpus == 'own' else 'the starter'} corpus: "
         f"{report.sources} of {report.in_service} sources, {report.questions} questions, "

@@ -159,7 +159,7 @@ def restore(category: str, pictures: tuple[str, ...]) -> None:
     click.echo(f"Restored {restore_sources(open_install(changing=True)[0], category, pictures)}.")
 
 
-def _import(engine: "Engine", path: Path, category: str | None) -> None:
+def _import(engine: Engine, path: Path, category: str | None) -> None:
     from tqdm import tqdm
 
     from captcha_server.corpus.importing import import_corpus
@@ -174,7 +174,7 @@ def _import(engine: "Engine", path: Path, category: str | None) -> None:
     )
 
 
-def _echo_shortage(engine: "Engine") -> None:
+def _echo_shortage(engine: Engine) -> None:
     from captcha_server.corpus.readiness import shortage
 
     with engine.connect() as connection:

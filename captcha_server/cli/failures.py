@@ -16,7 +16,7 @@ class OneLineFailures(click.Group):
             if getattr(error, "errno", None) == errno.EPIPE:
                 raise  # Click ends quietly when the reader of a pipe has left.
             raise click.ClickException(str(error)) from error
-        except (click.ClickException, click.exceptions.Exit):
+        except click.ClickException, click.exceptions.Exit:
             raise  # So that --help does not pay for the import below.
         except Exception as error:
             from sqlalchemy.exc import DBAPIError

@@ -1,16 +1,16 @@
 """A flag for each setting in a table of attacks. The settings' own schema checks the values."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from captcha_server.recipes import Perturbation, Recipe, settings_of
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def setting_flags(table: Iterable[Recipe | Perturbation]) -> Callable[[Command], Command]:
+def setting_flags[Command: Callable[..., None]](
+    table: Iterable[Recipe | Perturbation],
+) -> Callable[[Command], Command]:
     schemas = {name: schema for entry in table for name, schema in settings_of(entry).items()}
 
     def decorate(command: Command) -> Command:
@@ -25,7 +25,7 @@ def given_settings(flags: Mapping[str, object]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _flag(name: str, schema: Mapping[str, Any]) -> Callable[[Command], Command]:
+def _flag[Command: Callable[..., None]](name: str, schema: Mapping[str, Any]) -> Callable[[Command], Command]:
     kind, text = schema.get("type"), f"{schema['description']}."
     if kind == "boolean":
         return click.option(f"--{name}/--no-{name}", default=None, help=text)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def open_install(*, changing: bool = False) -> tuple["Engine", Settings]:
+def open_install(*, changing: bool = False) -> tuple[Engine, Settings]:
     """With `changing`, a command that succeeds goes in the dashboard's log."""
     from captcha_server.db import open_database
 
@@ -29,7 +29,7 @@ def open_install(*, changing: bool = False) -> tuple["Engine", Settings]:
 
 
 @contextmanager
-def _logged(engine: "Engine", context: click.Context) -> Iterator[None]:
+def _logged(engine: Engine, context: click.Context) -> Iterator[None]:
     from captcha_server.operators.changes import COMMAND_LINE, log_change
 
     yield

@@ -31,7 +31,8 @@ def match_decoys(
     if len(eligible) < 2:
         return decoy
     likeness = _likeness(category, thumbnails)
-    fair = ~np.eye(max(category.max(), settled.max(), *itertools.chain(*look_alikes)) + 1, dtype=bool)
+    highest = max(int(category.max()), int(settled.max()), *itertools.chain(*look_alikes))
+    fair = ~np.eye(highest + 1, dtype=np.bool)
     for direction in look_alikes:
         fair[direction] = False
     for pairing in (_partner_the_single, _found_first_questions, _pair_the_rest):

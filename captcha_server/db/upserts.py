@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
 
 
-def dialect_insert(dialect: str, table: Table) -> "sqlite.Insert | postgresql.Insert":
+def dialect_insert(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An insert that can be told what to do on a conflict. Only the dialect in use is imported."""
     insert: sqlite.Insert | postgresql.Insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     return insert
@@ -21,7 +21,7 @@ def upsert(
     return insert.on_conflict_do_update(index_elements=list(key), set_=dict(values))
 
 
-def adding(dialect: str, table: Table) -> "sqlite.Insert | postgresql.Insert":
+def adding(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An insert whose counts are added to those of a row with the same key."""
     insert = dialect_insert(dialect, table)
     sums = {

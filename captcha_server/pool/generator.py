@@ -42,7 +42,7 @@ class Generator:
         self._restores = 0
 
     @cached_property
-    def workshop(self) -> "Workshop":
+    def workshop(self) -> Workshop:
         from captcha_server.pool.workshop import Workshop  # A generator with a full pool never loads torch.
 
         return Workshop(self._engine, self._settings)
@@ -123,7 +123,7 @@ class Generator:
         inventory: Inventory,
         saved: SavedRecipe,
         job: Job,
-        candidate: "Candidate",
+        candidate: Candidate,
     ) -> bool:
         source = (sources.c.id == job.source_id) & (
             tuple_(sources.c.category_id, sources.c.decoy_id) == job.direction

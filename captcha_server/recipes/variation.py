@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.recipes.schema import Perturbation, Recipe
-
-Variable = TypeVar("Variable", Recipe, Perturbation)
-Kind = TypeVar("Kind")
 
 
 def settings_of(recipe: Recipe | Perturbation) -> dict[str, dict[str, Any]]:
@@ -23,7 +20,7 @@ def schemas_of(kind: type) -> dict[str, dict[str, Any]]:
     return dict(msgspec.json.schema_components([kind])[1][kind.__name__]["properties"])
 
 
-def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
+def vary[Variable: (Recipe, Perturbation)](recipe: Variable, changes: Mapping[str, object]) -> Variable:
     """The recipe with some settings changed. Values may be text, and are checked against their ranges."""
     fields = msgspec.to_builtins(recipe)
     for name, value in changes.items():
@@ -34,7 +31,7 @@ def vary(recipe: Variable, changes: Mapping[str, object]) -> Variable:
     return converted(fields, type(recipe), settings_of(recipe))
 
 
-def converted(fields: object, kind: type[Kind], schemas: Mapping[str, Any] | None = None) -> Kind:
+def converted[Kind](fields: object, kind: type[Kind], schemas: Mapping[str, Any] | None = None) -> Kind:
     """A failure names the setting, and says what it may be."""
     try:
         return msgspec.convert(fields, kind, strict=False)

@@ -181,7 +181,7 @@ def _posted_design(before: Design) -> Design:
     )
 
 
-def _charts(study: Study, found: "Results") -> dict[str, Any]:
+def _charts(study: Study, found: Results) -> dict[str, Any]:
     shares = [
         Series(name, [round(100 * share) for share in row])
         for name, row in zip(study.design.names, found.answered_within, strict=True)

@@ -86,7 +86,7 @@ def _entry(file: FileStorage) -> Entry:
     return Entry(PurePosixPath(file.filename or "picture"), lambda: file.stream)
 
 
-def _reply(report: "ImportReport") -> dict[str, Any]:
+def _reply(report: ImportReport) -> dict[str, Any]:
     if report.added:
         install.changed(f"Uploaded pictures: {report.added} added.", announce=False)
     return vars(report)
