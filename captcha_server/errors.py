@@ -10,6 +10,10 @@ class SettingError(CaptchaError):
         self.name = name
 
 
+class NoInstallError(CaptchaError):
+    """The settings name a place that holds no install."""
+
+
 class UnusableError(Exception):
     """Why one file cannot be used, in words that follow its name."""
 

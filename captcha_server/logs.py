@@ -3,6 +3,8 @@
 import logging
 import re
 
+lazy from pythonjsonlogger.msgspec import MsgspecFormatter
+
 _SECONDS_BETWEEN_REPEATS = 10
 _MESSAGES_REMEMBERED = 100
 
@@ -31,8 +33,6 @@ def configure_logs(log_format: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.addFilter(Discretion())
     if log_format == "json":
-        from pythonjsonlogger.msgspec import MsgspecFormatter
-
         names = {"levelname": "level", "name": "logger"}
         handler.setFormatter(
             MsgspecFormatter([*names, "process", "message"], rename_fields=names, timestamp="time")

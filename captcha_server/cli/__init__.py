@@ -1,4 +1,4 @@
-"""Thin commands. Each imports what it needs when it runs, so that the others start quickly."""
+"""The commands. They import lazily, so that each loads only the libraries that it uses."""
 
 import click
 

@@ -1,14 +1,13 @@
-from typing import TYPE_CHECKING
-
 import click
 import msgspec
 
 from captcha_server.audit.report import ADAPTIVE, OFF_THE_SHELF, percent
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
-
-if TYPE_CHECKING:
-    from captcha_server.audit.report import Report
+lazy from captcha_server.audit import auditing
+lazy from captcha_server.audit.report import Report
+lazy from captcha_server.pool.recipe_book import find_recipe
+lazy from captcha_server.pool.turns import foreground_turn
 
 _SMALLEST_POOL = 2 * MIN_PAIRS
 
@@ -27,10 +26,6 @@ _SMALLEST_POOL = 2 * MIN_PAIRS
 @json_option
 def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> None:
     """Play solvers against the pool, offline. CAPTCHA_SOLVERS names their models."""
-    from captcha_server.audit import auditing
-    from captcha_server.pool.recipe_book import find_recipe
-    from captcha_server.pool.turns import foreground_turn
-
     engine, settings = open_install()
     recipe_id = find_recipe(engine, recipe).id if recipe else None
     with foreground_turn(settings), share_bar() as progress:

@@ -2,6 +2,7 @@ import errno
 from typing import Any
 
 import click
+lazy from sqlalchemy.exc import DBAPIError
 
 from captcha_server.errors import CaptchaError, cause_of
 
@@ -17,10 +18,6 @@ class OneLineFailures(click.Group):
                 raise  # Click ends quietly when the reader of a pipe has left.
             raise click.ClickException(str(error)) from error
         except click.ClickException, click.exceptions.Exit:
-            raise  # So that --help does not pay for the import below.
-        except Exception as error:
-            from sqlalchemy.exc import DBAPIError
-
-            if not isinstance(error, DBAPIError):
-                raise
+            raise  # So that --help does not load SQLAlchemy to try the next clause.
+        except DBAPIError as error:
             raise click.ClickException(f"The database failed: {cause_of(error)}") from error

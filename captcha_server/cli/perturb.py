@@ -2,12 +2,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from captcha_server.cli.setting_flags import given_settings, setting_flags
 from captcha_server.cli.shared import echo_json, json_option
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS, vary
 from captcha_server.settings import read_settings
+lazy from captcha_server.adversarial import picture_files, sheets
+lazy from captcha_server.adversarial.classifiers import load_classifier
+lazy from captcha_server.adversarial.devices import choose_device
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -46,12 +50,6 @@ def perturb(
         p.resolve() for path in pictures for p in (path, out / f"{path.stem}.png")
     }:
         raise CaptchaError(f"The sheet would overwrite {sheet}. Choose another name.")
-
-    from tqdm import tqdm
-
-    from captcha_server.adversarial import picture_files, sheets
-    from captcha_server.adversarial.classifiers import load_classifier
-    from captcha_server.adversarial.devices import choose_device
 
     settings, sizes = read_settings(), picture_files.check_pictures(pictures, out)
     classifier = load_classifier(model, choose_device(settings.device), settings.models_dir)

@@ -1,23 +1,23 @@
 from pathlib import Path
 
 import click
+lazy from tqdm import tqdm
+lazy from tqdm.contrib.logging import logging_redirect_tqdm
 
 from captcha_server.cli.shared import open_install
+lazy from captcha_server.audit.gate import keep_gate
+lazy from captcha_server.challenges.export import export_challenges
+lazy from captcha_server.pool.generator import Generator
+lazy from captcha_server.pool.recipe_book import active_recipe
+lazy from captcha_server.pool.status import describe_pool
+lazy from captcha_server.snapshots.pools import load_pool, save_pool
 
 
 @click.command()
 @click.option("--count", required=True, type=click.IntRange(min=1), help="How many tiles to admit.")
 def generate(count: int) -> None:
     """Make tiles by the active recipe, then exit."""
-    from tqdm import tqdm
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    from captcha_server.audit.gate import keep_gate
-    from captcha_server.pool.generator import Generator
-    from captcha_server.pool.recipe_book import active_recipe
-    from captcha_server.pool.status import describe_pool
-
-    engine, settings = open_install()
+    engine, settings = open_install(creating=True)
     generator = Generator(engine, settings)
     batches = generator.generate(count)
     with tqdm(total=count, unit="tile") as progress, logging_redirect_tqdm():
@@ -36,8 +36,6 @@ def generate(count: int) -> None:
 @click.option("--challenges", default=100, type=click.IntRange(1, 10**6), help="How many to assemble.")
 def export(folder: Path, challenges: int) -> None:
     """Write challenges, their tiles and their answers to DIR, without spending the pool."""
-    from captcha_server.challenges.export import export_challenges
-
     tiles = export_challenges(open_install()[0], folder, challenges)
     click.echo(f"Wrote {challenges} challenges and {tiles} tiles to {folder}. Keep them private.")
 
@@ -51,8 +49,6 @@ def pool() -> None:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def save(file: Path) -> None:
     """Write the tiles in service to FILE, with their sources and recipe."""
-    from captcha_server.snapshots.pools import save_pool
-
     tiles = save_pool(open_install()[0], file)
     click.echo(f"Wrote {tiles} tiles to {file}. It holds their answers, so keep it private.")
 
@@ -61,10 +57,7 @@ def save(file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def load(file: Path) -> None:
     """Add the tiles that `pool save` wrote to FILE, and activate their recipe."""
-    from captcha_server.pool.status import describe_pool
-    from captcha_server.snapshots.pools import load_pool
-
-    engine, settings = open_install(changing=True)
+    engine, settings = open_install(changing=True, creating=True)
     corpus, outcomes = load_pool(engine, settings, file)
     click.echo(f"Tiles: {', '.join(f'{count} {outcome}' for outcome, count in (+outcomes).items())}.")
     click.echo(describe_pool(engine, corpus))

@@ -4,8 +4,12 @@ import click
 import msgspec
 
 from captcha_server.cli.setting_flags import given_settings, setting_flags
-from captcha_server.cli.shared import echo_json, json_option, open_install
+from captcha_server.cli.shared import echo_json, json_option, open_install, open_install_or_blank
 from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, vary
+lazy from captcha_server.audit.gate import read_verdicts
+lazy from captcha_server.challenges.sites import listed_site
+lazy from captcha_server.pool import recipe_book
+lazy from captcha_server.pool.recipe_book import activate_recipe, find_recipe, save_recipe
 
 
 @click.group()
@@ -17,10 +21,7 @@ def recipe() -> None:
 @json_option
 def list_recipes(as_json: bool) -> None:
     """Show the saved recipes. A star marks the active one, and --json gives every setting."""
-    from captcha_server.audit.gate import read_verdicts
-    from captcha_server.pool import recipe_book
-
-    engine, _ = open_install()
+    engine, _ = open_install_or_blank()
     active = recipe_book.active_recipe(engine)
     with engine.connect() as connection:
         gate = {key: "passed" if v.passed else "failed" for key, v in read_verdicts(connection).items()}
@@ -50,10 +51,8 @@ def list_recipes(as_json: bool) -> None:
 @setting_flags(PRESETS.values())
 def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
     """Save an attack's preset, with your changes, as the next version of NAME."""
-    from captcha_server.pool.recipe_book import activate_recipe, save_recipe
-
     varied = vary(PRESETS[attack], given_settings(settings))
-    engine, _ = open_install(changing=True)
+    engine, _ = open_install(changing=True, creating=True)
     saved = save_recipe(engine, name, varied)
     if activate:
         activate_recipe(engine, saved)
@@ -65,9 +64,6 @@ def save(name: str, attack: str, activate: bool, **settings: Any) -> None:
 @click.option("--site", "sitekey", metavar="SITEKEY", help="For this site alone.")
 def activate(name: str, sitekey: str | None) -> None:
     """Make new tiles by NAME, or by NAME:VERSION."""
-    from captcha_server.challenges.sites import listed_site
-    from captcha_server.pool.recipe_book import activate_recipe, find_recipe
-
     engine, _ = open_install(changing=True)
     saved = find_recipe(engine, name)
     activate_recipe(engine, saved, sitekey and listed_site(engine, sitekey).sitekey)

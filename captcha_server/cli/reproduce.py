@@ -3,6 +3,9 @@ from pathlib import Path
 import click
 
 from captcha_server.settings import read_settings
+lazy from captcha_server.adversarial.devices import choose_device
+lazy from captcha_server.reproduction import enhancement, enhancement_report, robustness, robustness_report
+lazy from captcha_server.reproduction.small_networks import paper_networks
 
 data_option = click.option(
     "--data",
@@ -26,36 +29,27 @@ def reproduce() -> None:
     """Rerun a paper's experiments. An interrupted run resumes when given the same --out."""
 
 
-@reproduce.command()
+@reproduce.command("enhancement")
 @data_option
 @out_option
 @click.option("--pictures", default=16, type=click.IntRange(min=1), help="The paper used 1,000.")
-def enhancement(data: Path, out: Path, pictures: int) -> None:
+def reproduce_enhancement(data: Path, out: Path, pictures: int) -> None:
     """Aksoy and Temizel: chroma scaling and the Gaussian mask."""
-    from captcha_server.adversarial.devices import choose_device
-    from captcha_server.reproduction.enhancement import measure
-    from captcha_server.reproduction.enhancement_report import write_report
-
     settings = read_settings()
-    measured = measure(data, out, pictures, choose_device(settings.device), settings.models_dir)
-    click.echo(write_report(measured, out))
+    measured = enhancement.measure(data, out, pictures, choose_device(settings.device), settings.models_dir)
+    click.echo(enhancement_report.write_report(measured, out))
 
 
-@reproduce.command()
+@reproduce.command("robustness")
 @data_option
 @out_option
 @click.option("--pictures", default=500, type=click.IntRange(min=1), help="The paper used 10,000.")
 @epochs_option
-def robustness(data: Path, out: Path, pictures: int, epochs: int | None) -> None:
+def reproduce_robustness(data: Path, out: Path, pictures: int, epochs: int | None) -> None:
     """Luo et al.: perceptual distance and robustness. Trains the networks if they are not cached."""
-    from captcha_server.adversarial.devices import choose_device
-    from captcha_server.reproduction.robustness import measure
-    from captcha_server.reproduction.robustness_report import write_report
-    from captcha_server.reproduction.small_networks import paper_networks
-
     settings = read_settings()
     networks = paper_networks(data, settings.data_dir / "networks", choose_device(settings.device), epochs)
-    click.echo(write_report(networks, measure(networks, out, pictures), out))
+    click.echo(robustness_report.write_report(networks, robustness.measure(networks, out, pictures), out))
 
 
 @reproduce.command()
@@ -63,9 +57,6 @@ def robustness(data: Path, out: Path, pictures: int, epochs: int | None) -> None
 @epochs_option
 def train(data: Path, epochs: int | None) -> None:
     """Train and cache Luo et al.'s two networks, and a third on YUV."""
-    from captcha_server.adversarial.devices import choose_device
-    from captcha_server.reproduction.small_networks import paper_networks
-
     settings = read_settings()
     networks = paper_networks(data, settings.data_dir / "networks", choose_device(settings.device), epochs)
     for name, trained in networks.items():

@@ -4,6 +4,10 @@ from captcha_server.cli.shared import open_install
 from captcha_server.logs import configure_logs
 from captcha_server.settings import read_settings
 from captcha_server.supervisor import Service, listen, stop_with_supervisor, supervise
+lazy from captcha_server.background.worker import run_worker
+lazy from captcha_server.corpus.readiness import shortage
+lazy from captcha_server.operators.accounts import new_set_up_key
+lazy from captcha_server.web.server import Gunicorn
 
 
 @click.command()
@@ -13,10 +17,7 @@ from captcha_server.supervisor import Service, listen, stop_with_supervisor, sup
 @click.option("--no-generator", is_flag=True, help="Serve the pool as it is, and make no tiles.")
 def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
     """Run the web server and the background generator."""
-    from captcha_server.corpus.readiness import shortage
-    from captcha_server.operators.accounts import new_set_up_key
-
-    engine, settings = open_install()
+    engine, settings = open_install(creating=True)
     configure_logs(settings.log_format)
     with engine.connect() as connection:
         lack = shortage(connection)
@@ -40,8 +41,6 @@ def serve(host: str, port: int, workers: int, no_generator: bool) -> None:
 @click.command()
 def worker() -> None:
     """Run a generator alone. Any number can share one database."""
-    from captcha_server.background.worker import run_worker
-
     settings = read_settings()
     configure_logs(settings.log_format)
     run_worker(settings)
@@ -52,7 +51,6 @@ def worker() -> None:
 @click.argument("workers", type=int)
 def web_service(listener_fd: int, workers: int) -> None:
     stop_with_supervisor()
-    from captcha_server.web.server import Gunicorn
 
     Gunicorn(read_settings(), listener_fd, workers).run()
 

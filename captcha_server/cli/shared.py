@@ -3,34 +3,50 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+lazy from tempfile import TemporaryDirectory
 
 import click
+lazy from sqlalchemy import Engine
+lazy from tqdm import tqdm
 
+from captcha_server.errors import NoInstallError
 from captcha_server.settings import Settings, read_settings
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+lazy from captcha_server.db import open_database
+lazy from captcha_server.operators.changes import COMMAND_LINE, log_change
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def open_install(*, changing: bool = False) -> tuple[Engine, Settings]:
-    """With `changing`, a command that succeeds goes in the dashboard's log."""
-    from captcha_server.db import open_database
+def open_install(*, changing: bool = False, creating: bool = False) -> tuple[Engine, Settings]:
+    """Open the install that the settings name. It must exist, unless the command is `creating` one.
 
-    settings = read_settings()
-    engine = open_database(settings)
-    context = click.get_current_context()
+    With `changing`, a command that succeeds goes in the dashboard's log.
+    """
+    settings, context = read_settings(), click.get_current_context()
+    imports_pictures = context.command_path.endswith(("corpus add", "corpus suggest", "corpus label"))
+    engine = open_database(settings, create=creating or imports_pictures)
     context.call_on_close(engine.dispose)
     if changing:
         context.with_resource(_logged(engine, context))
     return engine, settings
 
 
+def open_install_or_blank() -> tuple[Engine, Settings]:
+    """Open the install. If there is none, open a temporary one that shows what a new install would hold."""
+    try:
+        return open_install()
+    except NoInstallError as absence:
+        click.echo(f"{absence} Using the defaults of a new one.", err=True)
+    settings, context = read_settings(), click.get_current_context()
+    folder = Path(context.with_resource(TemporaryDirectory()))
+    engine = open_database(Settings(data_dir=folder))
+    context.call_on_close(engine.dispose)
+    return engine, settings
+
+
 @contextmanager
 def _logged(engine: Engine, context: click.Context) -> Iterator[None]:
-    from captcha_server.operators.changes import COMMAND_LINE, log_change
 
     yield
     given = {name: value for name, value in context.params.items() if value not in (None, (), False)}
@@ -45,7 +61,5 @@ def echo_json(value: object) -> None:
 @contextmanager
 def share_bar() -> Iterator[Callable[[float], object]]:
     """A progress bar that is told the share done."""
-    from tqdm import tqdm
-
     with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, disable=None) as bar:
         yield lambda share: bar.update(share - bar.n)

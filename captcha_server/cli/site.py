@@ -6,6 +6,9 @@ import click
 from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
+lazy from captcha_server.challenges import sites
+lazy from captcha_server.corpus.readiness import usable_sources
+lazy from captcha_server.db.schema import Corpus
 
 
 def _site_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,12 +45,9 @@ def site() -> None:
 @json_option
 def add(hostnames: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Make a sitekey and a secret. Each HOSTNAME covers its subdomains."""
-    from captcha_server.challenges.sites import add_site
-    from captcha_server.corpus.readiness import usable_sources
-    from captcha_server.db.schema import Corpus
-
-    engine, _ = open_install(changing=True)
-    added, secret = add_site(engine, hostnames, **given_settings(options))
+    sites.checked_hostnames(hostnames)  # A mistake is refused before it can create an install.
+    engine, _ = open_install(changing=True, creating=True)
+    added, secret = sites.add_site(engine, hostnames, **given_settings(options))
     if as_json:
         echo_json({"sitekey": added.sitekey, "secret": secret, "hostnames": added.hostnames})
         return
@@ -66,17 +66,13 @@ def add(hostnames: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @_site_options
 def set_options(sitekey: str, **options: Any) -> None:
     """Change a site's options. Running servers follow at once."""
-    from captcha_server.challenges.sites import change_site
-
-    echo_json(vars(change_site(open_install(changing=True)[0], sitekey, **given_settings(options))))
+    echo_json(vars(sites.change_site(open_install(changing=True)[0], sitekey, **given_settings(options))))
 
 
 @site.command("list")
 @json_option
 def list_sites(as_json: bool) -> None:
     """Show each site's sitekey, difficulty and hostnames."""
-    from captcha_server.challenges import sites
-
     listed = sites.list_sites(open_install()[0])
     if as_json:
         echo_json([vars(site) for site in listed])
@@ -89,7 +85,5 @@ def list_sites(as_json: bool) -> None:
 @click.argument("sitekey")
 def remove(sitekey: str) -> None:
     """Remove a site. Its keys, challenges and tokens stop working at once."""
-    from captcha_server.challenges.sites import remove_site
-
-    remove_site(open_install(changing=True)[0], sitekey)
+    sites.remove_site(open_install(changing=True)[0], sitekey)
     click.echo(f"Removed {sitekey}.")

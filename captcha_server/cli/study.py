@@ -3,6 +3,12 @@ from pathlib import Path
 import click
 
 from captcha_server.cli.shared import open_install
+lazy from captcha_server.db.schema import studies
+lazy from captcha_server.errors import CaptchaError
+lazy from captcha_server.studies import records
+lazy from captcha_server.studies.export import FILES, PAYMENTS
+lazy from captcha_server.studies.records import create_study, find_study, read_design
+lazy from captcha_server.studies.trials import count_standings
 
 
 @click.group()
@@ -13,9 +19,6 @@ def study() -> None:
 @study.command("list")
 def list_studies() -> None:
     """Show each study's number, stage and participants."""
-    from captcha_server.studies import records
-    from captcha_server.studies.trials import count_standings
-
     with open_install()[0].connect() as connection:
         lines = [
             f"{one.id:>4}  {one.stage:<6}  {count_standings(connection, one).get('finished', 0):>4} finished"
@@ -31,11 +34,6 @@ def list_studies() -> None:
 @click.option("--payments", is_flag=True, help="Write the list of platform ids instead of the data.")
 def export(number: int, folder: Path, payments: bool) -> None:
     """Write a study's trials, codebook and design to DIR."""
-    from captcha_server.db.schema import studies
-    from captcha_server.errors import CaptchaError
-    from captcha_server.studies.export import FILES, PAYMENTS
-    from captcha_server.studies.records import find_study
-
     names = [name for name in FILES if (name == PAYMENTS) == payments]
     with open_install()[0].connect() as connection:
         if not (found := find_study(connection, studies.c.id == number)):
@@ -51,8 +49,6 @@ def export(number: int, folder: Path, payments: bool) -> None:
 @click.argument("design", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def create(design: Path) -> None:
     """Make a draft from an exported design.json."""
-    from captcha_server.studies.records import create_study, read_design
-
-    click.echo(
-        f"Created study {create_study(open_install(changing=True)[0], read_design(design.read_bytes()))}."
-    )
+    checked = read_design(design.read_bytes())
+    engine, _ = open_install(changing=True, creating=True)
+    click.echo(f"Created study {create_study(engine, checked)}.")

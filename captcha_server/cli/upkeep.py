@@ -4,16 +4,21 @@ from pathlib import Path
 
 import click
 
-from captcha_server.cli.shared import open_install
+from captcha_server.cli.shared import open_install, open_install_or_blank
 from captcha_server.errors import CaptchaError
+lazy from captcha_server.adversarial.weights import fetch_model
+lazy from captcha_server.audit.vision_language import FILES, MODEL
+lazy from captcha_server.operators import doctor as diagnosis
+lazy from captcha_server.operators.models import models_in_use
+lazy from captcha_server.recipes.schema import split_model
+lazy from captcha_server.snapshots import backups
+lazy from captcha_server.snapshots.backups import back_up
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def backup(file: Path) -> None:
     """Write the whole install to FILE. The server can go on running."""
-    from captcha_server.snapshots.backups import back_up
-
     back_up(open_install()[0], file)
     click.echo(
         f"Wrote {file} ({file.stat().st_size / 10**6:,.1f} MB). It holds every answer, so keep it private."
@@ -25,9 +30,7 @@ def backup(file: Path) -> None:
 @click.option("--replace", is_flag=True, help="Discard what this install holds now.")
 def restore(file: Path, replace: bool) -> None:
     """Put a backup in place, on either kind of database. The server can go on running."""
-    from captcha_server.snapshots import backups
-
-    engine, settings = open_install(changing=True)
+    engine, settings = open_install(changing=True, creating=True)
     backups.restore(engine, file, settings.data_dir, replace=replace)
     click.echo(f"Restored {file}. Dashboard users must sign in again.")
 
@@ -37,15 +40,13 @@ def restore(file: Path, replace: bool) -> None:
 @click.option("--no-generator", is_flag=True, help="Skip the models and the device.")
 def doctor(url: str | None, no_generator: bool) -> None:
     """Check the database, the pool, the proxies, the models and the device."""
-    from captcha_server.operators import doctor
-
     engine, settings = open_install()
     checks: dict[str, Callable[[], str] | str] = {
-        "database": partial(doctor.check_database, engine, settings),
-        "pool": partial(doctor.check_pool, engine),
-        "proxies": partial(doctor.check_proxies, engine, url) if url else "Give --url to check them.",
-        "device": "--no-generator" if no_generator else partial(doctor.check_device, engine, settings),
-        "models": "--no-generator" if no_generator else partial(doctor.check_models, engine, settings),
+        "database": partial(diagnosis.check_database, engine, settings),
+        "pool": partial(diagnosis.check_pool, engine),
+        "proxies": partial(diagnosis.check_proxies, engine, url) if url else "Give --url to check them.",
+        "device": "--no-generator" if no_generator else partial(diagnosis.check_device, engine, settings),
+        "models": "--no-generator" if no_generator else partial(diagnosis.check_models, engine, settings),
     }
     failed = []
     for name, check in checks.items():
@@ -75,15 +76,9 @@ def models() -> None:
 @click.option("--vlm", is_flag=True, help="Also the vision-language model that `audit` asks.")
 def download(names: tuple[str, ...], folder: Path | None, vlm: bool) -> None:
     """Download each MODEL, or all that the generator, the gate and automatic audits need."""
-    from captcha_server.adversarial.weights import fetch_model
-    from captcha_server.operators.models import models_in_use
-    from captcha_server.recipes.schema import split_model
-
-    engine, settings = open_install()
+    engine, settings = open_install_or_blank()
     folder = folder or settings.models_dir
     for name in names or models_in_use(engine, settings):
         click.echo(fetch_model(split_model(name)[0], folder))
     if vlm:
-        from captcha_server.audit.vision_language import FILES, MODEL
-
         click.echo(fetch_model(MODEL, folder, FILES))

@@ -1,6 +1,8 @@
 import click
 
 from captcha_server.cli.shared import open_install
+lazy from captcha_server.operators import accounts
+lazy from captcha_server.operators.accounts import add_user, checked_name, hashed, remove_user, reset_password
 
 
 @click.group()
@@ -12,9 +14,8 @@ def user() -> None:
 @click.argument("name")
 def add(name: str) -> None:
     """Add a user. It asks for the password."""
-    from captcha_server.operators.accounts import add_user, checked_name
-
-    add_user(open_install(changing=True)[0], checked_name(name), _new_password())
+    checked, password_hash = checked_name(name), _new_password()
+    add_user(open_install(changing=True, creating=True)[0], checked, password_hash)
     click.echo(f"Added {name}.")
 
 
@@ -22,8 +23,6 @@ def add(name: str) -> None:
 @click.argument("name")
 def reset(name: str) -> None:
     """Set a user's password, and sign them out everywhere."""
-    from captcha_server.operators.accounts import reset_password
-
     reset_password(open_install(changing=True)[0], name, _new_password())
     click.echo(f"Set the password of {name}.")
 
@@ -32,8 +31,6 @@ def reset(name: str) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a user."""
-    from captcha_server.operators.accounts import remove_user
-
     remove_user(open_install(changing=True)[0], name)
     click.echo(f"Removed {name}.")
 
@@ -41,12 +38,9 @@ def remove(name: str) -> None:
 @user.command("list")
 def list_users() -> None:
     """Show every user."""
-    from captcha_server.operators import accounts
-
     click.echo("\n".join(accounts.list_users(open_install()[0])) or "No users yet. `user add NAME` adds one.")
 
 
 def _new_password() -> str:
-    from captcha_server.operators.accounts import hashed
 
     return hashed(click.prompt("Password", hide_input=True, confirmation_prompt=True))

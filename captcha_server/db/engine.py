@@ -1,27 +1,60 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from captcha_server.db.schema import REVISION, pool_state
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, NoInstallError
 from captcha_server.settings import Settings
+lazy from captcha_server.db.migration import migrate
 
 # Without these, a request would wait for minutes on a database host that has vanished.
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000"}
 
 
-def open_database(settings: Settings) -> Engine:
-    """Connect, creating and migrating the database if it needs that."""
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    engine = connect(_database_url(settings))
-    if revision_of(engine) != REVISION:
-        from captcha_server.db.migration import migrate
+def open_database(settings: Settings, *, create: bool = True) -> Engine:
+    """Connect to the database, and migrate it if it needs that.
 
-        migrate(engine, settings.data_dir)
+    Without `create`, a place that holds no install raises NoInstallError and is left as it was.
+    """
+    url = database_url(settings)
+    if file := sqlite_file(url):
+        _ensure_file(file, settings, create)
+    engine = connect(url)
+    try:
+        revision = revision_of(engine)
+        if revision is None and not create:
+            raise _no_install(file or f"the PostgreSQL database {url.database!r}")
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if revision != REVISION:
+            migrate(engine, settings.data_dir)
+    except BaseException:
+        engine.dispose()
+        raise
     return engine
+
+
+def sqlite_file(url: URL) -> Path | None:
+    return Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
+
+
+def _ensure_file(file: Path, settings: Settings, create: bool) -> None:
+    try:
+        file.stat()  # Unlike exists(), it tells a folder that is closed to this user from an empty one.
+    except FileNotFoundError:
+        if not create:
+            raise _no_install(file) from None
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch(mode=0o600)  # It holds every answer, and the folder may have been made by someone else.
+
+
+def _no_install(place: Path | str) -> NoInstallError:
+    return NoInstallError(
+        f"There is no install at {place}. Check CAPTCHA_DATA_DIR and CAPTCHA_DATABASE_URL, or run `serve`."
+    )
 
 
 @contextmanager
@@ -42,11 +75,9 @@ def restocking(engine: Engine) -> AbstractContextManager[Connection]:
     return alone(engine, "restocks", by=1)
 
 
-def _database_url(settings: Settings) -> URL:
+def database_url(settings: Settings) -> URL:
     if not settings.database_url:
-        path = settings.data_dir / "captcha.db"
-        path.touch(mode=0o600)  # It holds every answer, and the folder may have been made by someone else.
-        return URL.create("sqlite", database=str(path))
+        return URL.create("sqlite", database=str(settings.data_dir / "captcha.db"))
     try:
         url = make_url(settings.database_url)
     except (ArgumentError, ValueError) as error:

@@ -5,9 +5,10 @@ import json
 import shutil
 import time
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import Request, build_opener
 
 from sqlalchemy import Engine, func, select
+lazy from PIL import Image
 
 from captcha_server.background.presence import running_generators
 from captcha_server.challenges.sites import list_sites
@@ -22,6 +23,9 @@ from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.status import describe_pool
 from captcha_server.pool.tiles import store_tile
 from captcha_server.settings import Settings
+lazy from captcha_server.adversarial.weights import is_present
+lazy from captcha_server.pool.generator import Generator
+lazy from captcha_server.pool.turns import foreground_turn
 
 _LEAST_FREE_BYTES = 100 * 10**6
 _MOST_CLOCK_SKEW = 5
@@ -45,7 +49,6 @@ def check_database(engine: Engine, settings: Settings) -> str:
 
 
 def check_models(engine: Engine, settings: Settings) -> str:
-    from captcha_server.adversarial.weights import is_present
 
     models = models_in_use(engine, settings)
     absent = ", ".join(model for model in models if not is_present(model, settings.models_dir))
@@ -58,10 +61,6 @@ def check_models(engine: Engine, settings: Settings) -> str:
 
 def check_device(engine: Engine, settings: Settings) -> str:
     """Make, store and decode one tile. It is rolled back, since it has not been judged."""
-    from PIL import Image
-
-    from captcha_server.pool.generator import Generator
-    from captcha_server.pool.turns import foreground_turn
 
     generator, saved = Generator(engine, settings), active_recipe(engine)
     corpus = generator.choose_corpus()
@@ -106,7 +105,9 @@ def check_proxies(engine: Engine, url: str) -> str:
         raise CaptchaError("--url starts with https:// or http://.")
     probe = f"{url.rstrip('/')}/healthz/proxies?key={install_secret(engine, 'doctor')}"
     try:
-        with urlopen(Request(probe, headers={"X-Forwarded-For": _FORGED_ADDRESS}), timeout=10) as reply:
+        # urlopen would reuse the trusted certificates that its first call in this process loaded.
+        request = Request(probe, headers={"X-Forwarded-For": _FORGED_ADDRESS})
+        with build_opener().open(request, timeout=10) as reply:
             seen = json.load(reply)
     except (OSError, ValueError) as error:
         raise CaptchaError(f"{url} does not reach this install: {first_line(error)}") from error

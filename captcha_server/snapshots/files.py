@@ -13,6 +13,7 @@ from sqlalchemy.exc import DatabaseError
 from captcha_server.db.engine import connect, revision_of
 from captcha_server.db.schema import REVISION, metadata
 from captcha_server.errors import CaptchaError, cause_of
+lazy from captcha_server.db.migration import migrate
 
 Selection = Mapping[Table, ColumnElement[bool]]
 
@@ -75,8 +76,6 @@ def open_snapshot(path: Path, kind: Kind, scratch: Path) -> Iterator[Connection]
     with _sqlite(path) as engine, tempfile.TemporaryDirectory(dir=scratch) as folder:
         _check_whole(engine, path)
         if revision_of(engine) != REVISION:
-            from captcha_server.db.migration import migrate
-
             with _sqlite(path := Path(shutil.copyfile(path, Path(folder, "snapshot")))) as copy:
                 migrate(copy, Path(folder))
         with _sqlite(path) as current, current.connect() as connection:

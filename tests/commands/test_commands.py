@@ -59,7 +59,7 @@ def test_recipes_are_versioned_and_can_be_rolled_back(each_database, cli):
         ("site remove absent", "No site"),
     ],
 )
-def test_a_bad_value_is_named_in_one_line(cli, command, cause):
+def test_a_bad_value_is_named_in_one_line(engine, cli, command, cause):
     [line] = cli(*command.split(), fails=True).stderr.splitlines()
     assert cause in line
 
