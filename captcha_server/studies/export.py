@@ -1,4 +1,7 @@
-"""A study's files. The payment list is one of its own, and shares no column with the trials."""
+"""A study's files: the trials with their codebook, the design, and the payment list.
+
+The payment list names people, so nothing in it may single out their rows in the trials.
+"""
 
 import csv
 import io
@@ -7,17 +10,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, exists, select
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.db.schema import participants, payments, responses
+from captcha_server.studies.places import Standing
 from captcha_server.studies.records import Study
-from captcha_server.studies.trials import described_stimuli, exclusion, trials_of
+from captcha_server.studies.trials import count_standings, described_stimuli, exclusion, trials_of
 
 _TRIAL_COLUMNS = {
     "participant": "A random pseudonym",
     "place": "The participant's place from 0, which with the seed fixes their order and lists",
-    "standing": "active, finished, screened out or abandoned",
+    "standing": "active, finished, screened out or abandoned. Always finished for those with a platform id",
     "position": "The trial's position in the sitting, from 0",
     "kind": "practice, check or main",
     "condition": "The recipe's name in the design, or clean",
@@ -67,13 +71,18 @@ def design_json(_: Connection, study: Study) -> Iterator[bytes]:
 
 
 def payments_csv(connection: Connection, study: Study) -> Iterator[bytes]:
-    columns = [*payments.c["platform_id", "platform_study", "platform_session"], participants.c.standing]
+    """List each platform id with the outcome that decides its payment.
+
+    The platform's session and study ids are left out. They can show the order in which people arrived,
+    and so does the place in the trials.
+    """
     query = (
-        select(*columns).select_from(payments.join(participants)).where(participants.c.study_id == study.id)
+        select(payments.c.platform_id, participants.c.standing)
+        .select_from(payments.join(participants))
+        .where(participants.c.study_id == study.id)
+        .order_by(payments.c.platform_id)
     )
-    return _csv(
-        [column.name for column in columns], connection.execute(query.order_by(payments.c.platform_id))
-    )
+    return _csv(["platform_id", "outcome"], connection.execute(query))
 
 
 PAYMENTS = "payments.csv"
@@ -101,6 +110,18 @@ def _columns(study: Study) -> dict[str, str]:
     )
 
 
+def _unidentifiable(connection: Connection, study: Study) -> ColumnElement[bool]:
+    """Build the condition for a participant whose trials the payment list cannot single out.
+
+    The platform knows who was screened out or stopped early, and such a person's rows show it under any
+    heading: they are fewer, and end at a failed check. Those who finished look alike, once there are two.
+    """
+    unlisted = ~exists().where(payments.c.key_digest == participants.c.key_digest)
+    if count_standings(connection, study).get(Standing.FINISHED, 0) < 2:
+        return unlisted
+    return unlisted | (participants.c.standing == Standing.FINISHED)
+
+
 def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
     design, items = study.design, study.plan.items if study.plan else []
     described = {
@@ -109,6 +130,7 @@ def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
     }
     whose = participants.c["pseudonym", "place", "standing", "answers"]
     query = trials_of(study, responses, *whose, exclusion(design).label("excluded"))
+    query = query.where(_unidentifiable(connection, study))
     for row in connection.execute(
         query.order_by(participants.c.pseudonym, responses.c.position).execution_options(yield_per=1000)
     ):

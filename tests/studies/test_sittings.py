@@ -182,7 +182,7 @@ def test_exclusions_follow_the_rules_and_the_export_is_inert(
     assert [row[0] for row in csv.reader((tmp_path / "codebook.csv").read_text("utf-8-sig").splitlines())][
         1:
     ] == list(trials[0])
-    assert "'=PID0,,,finished" in operator.get("studies/1/files/payments.csv")
+    assert "'=PID0,finished" in operator.get("studies/1/files/payments.csv")
     cli("study", "create", tmp_path / "design.json")
     assert read_study(engine, 2).design == study.design
 
