@@ -5,11 +5,10 @@ import io
 import numpy as np
 from PIL import Image, ImageFilter
 
-from captcha_server.decoding import decode_picture
+from captcha_server.decoding import MAX_MEGAPIXELS, Size, decode_picture
 
 SIDE = 128
 MIN_SIDE = 32
-MAX_MEGAPIXELS = 120
 SUFFIXES = {
     f".{suffix}"
     for suffix in ("avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
@@ -19,15 +18,13 @@ _MAX_STRETCH = 1.6
 
 
 def frame_file(data: bytes) -> Image.Image:
-    return _square(decode_picture(io.BytesIO(data), MAX_MEGAPIXELS, MIN_SIDE, 3 * SIDE // 2, _shrink))
+    return _square(decode_picture(io.BytesIO(data), MAX_MEGAPIXELS, MIN_SIDE, 3 * SIDE // 2, _fit))
 
 
-def _shrink(picture: Image.Image) -> Image.Image:
+def _fit(size: Size) -> Size:
     """Fit the whole picture in the square, stretching it only so far that its subject stays plain."""
-    width, height = (
-        max(1, min(SIDE, round(SIDE * _MAX_STRETCH * side / max(picture.size)))) for side in picture.size
-    )
-    return picture.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
+    width, height = (max(1, min(SIDE, round(SIDE * _MAX_STRETCH * side / max(size)))) for side in size)
+    return width, height
 
 
 def _square(picture: Image.Image) -> Image.Image:

@@ -28,9 +28,9 @@ from captcha_server.errors import CaptchaError, UnusableError
 UNSORTED = "\0"
 """In place of a category, for a picture that has none yet. No real name has this character."""
 
-_THREADS = min(4, os.cpu_count() or 1)  # Each may hold a picture of several hundred megabytes.
+_THREADS = min(4, os.cpu_count() or 1)
 _SOURCES_A_COMMIT = 100
-_BYTES_AHEAD = 32 * 2**20
+_BYTES_AHEAD = 48 * 2**20
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _decode_all(
 
     def finish(keep: int) -> Iterator[_Decoded]:
         nonlocal bytes_ahead
-        while len(pending) > (min(keep, 2 * _THREADS) if bytes_ahead > _BYTES_AHEAD else keep):
+        while len(pending) > keep or bytes_ahead > _BYTES_AHEAD:
             entry, future, size = pending.popleft()
             bytes_ahead -= size
             if isinstance(outcome := future.result(), str):

@@ -1,7 +1,10 @@
+import io
+
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms, ImageDraw
+from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps
 
+from captcha_server import decoding
 from captcha_server.corpus.framing import frame_file
 from captcha_server.corpus.sources import NewSource
 from captcha_server.errors import UnusableError
@@ -87,3 +90,42 @@ def test_no_metadata_survives():
 def test_an_unusable_file_says_why(data, cause):
     with pytest.raises(UnusableError, match=cause):
         frame_file(data)
+
+
+def whole_picture_resize(data, size):
+    """The pixels from which stored digests were made, computed on the whole picture at once."""
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    shrunk = decoding._to_eight_bits(upright).resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+    return decoding._to_srgb(shrunk, None)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("PNG", mode) for mode in ("RGB", "RGBA", "LA", "P", "1", "I;16")] + [("TIFF", "CMYK")],
+)
+def test_shrinking_patch_by_patch_changes_no_pixel(kind, mode, orientation, monkeypatch):
+    monkeypatch.setattr(decoding, "_PATCH_SIDE", 50)
+    rng = np.random.default_rng(orientation)
+    width, height = map(int, rng.integers(60, 200, 2))
+    noise = Image.frombytes(mode, (width, height), rng.bytes(4 * width * height))
+    options = {}
+    if mode == "P":
+        noise.putpalette(rng.bytes(768))
+        options["transparency"] = rng.bytes(256)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = encoded(noise, kind, exif=exif.tobytes(), **options)
+    for size in ((7, 9), (5, 40), (55, 50), (width, height), (height, width)):
+        decoded = decoding.decode_picture(io.BytesIO(data), 1, 1, fit=lambda _, size=size: size)
+        assert decoded.tobytes() == whole_picture_resize(data, size).tobytes()
+
+
+def test_a_format_that_needs_more_memory_has_a_lower_limit():
+    one_strip = encoded(Image.new("1", (8000, 7000)), "TIFF", compression="packbits", strip_size=2**30)
+    with pytest.raises(UnusableError, match="larger than 50 megapixels, the limit for TIFF in very large"):
+        frame_file(one_strip)
+    assert frame_file(encoded(Image.new("1", (8000, 7000)), "TIFF", compression="packbits")).size == (
+        128,
+        128,
+    )
