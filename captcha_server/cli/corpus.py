@@ -1,14 +1,23 @@
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+lazy from sqlalchemy import Engine
+lazy from tqdm import tqdm
 
 from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
 from captcha_server.errors import CaptchaError
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+lazy from captcha_server.corpus.browsing import pictures_where
+lazy from captcha_server.corpus.categories import checked_names, count_sources, in_corpus, source_names
+lazy from captcha_server.corpus.editing import confirm_suggestions, remove_sources
+lazy from captcha_server.corpus.importing import UNSORTED, ImportReport, import_corpus
+lazy from captcha_server.corpus.label_files import MAX_BYTES
+lazy from captcha_server.corpus.labelling import import_labels
+lazy from captcha_server.corpus.readiness import shortage
+lazy from captcha_server.corpus.review import exposure, restore_sources
+lazy from captcha_server.corpus.translations import translate_category
+lazy from captcha_server.db.schema import Corpus, sources
+lazy from captcha_server.lab.suggestions import suggest_categories
 
 
 @click.group()
@@ -31,16 +40,9 @@ def add(path: Path, category: str | None) -> None:
 @click.option("--categories", required=True, metavar="A,B,...", help="The categories to choose from.")
 def suggest(path: Path | None, categories: str) -> None:
     """Import PATH as unsorted, and have SigLIP suggest a category for every unsorted picture."""
-    from captcha_server.corpus.browsing import pictures_where
-    from captcha_server.corpus.categories import checked_names, in_corpus
-    from captcha_server.corpus.importing import UNSORTED
-    from captcha_server.db.schema import Corpus
-
     names, (engine, settings) = checked_names(categories), open_install(changing=True)
     if path:
         _import(engine, path, UNSORTED)
-    from captcha_server.lab.suggestions import suggest_categories
-
     with share_bar() as progress:
         suggest_categories(engine, settings, names, progress)
     with engine.connect() as connection:
@@ -57,9 +59,6 @@ def suggest(path: Path | None, categories: str) -> None:
 @click.option("--least", default=0.0, type=click.FloatRange(0, 1), help="Leave those of a lower confidence.")
 def confirm(least: float) -> None:
     """Accept the categories that `corpus suggest` gave."""
-    from captcha_server.corpus.editing import confirm_suggestions
-    from captcha_server.db.schema import sources
-
     engine, _ = open_install(changing=True)
     click.echo(f"Confirmed {confirm_suggestions(engine, sources.c.confidence >= least)}.")
     _echo_shortage(engine)
@@ -69,18 +68,19 @@ def confirm(least: float) -> None:
 @click.argument("labels", metavar="CSV", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("path", required=False, type=click.Path(path_type=Path))
 def label(labels: Path, path: Path | None) -> None:
-    """Label pictures from a CSV of file names and categories. PATH is imported first."""
-    from captcha_server.corpus.importing import UNSORTED
-    from captcha_server.corpus.label_files import MAX_BYTES, import_labels
+    """Label pictures from a CSV of file names and categories.
 
+    PATH is imported first, and the names then mean its files. Without PATH, they mean unsorted pictures.
+    """
     engine, _ = open_install(changing=True)
-    if path:
-        _import(engine, path, UNSORTED)
+    files = _import(engine, path, UNSORTED).loose if path else None
     with labels.open("rb") as file:
-        report = import_labels(engine, file.read(MAX_BYTES + 1))
+        report = import_labels(engine, file.read(MAX_BYTES + 1), files)
     for name, reason in report.skipped:
         click.echo(f"Skipped {name!r}: {reason}", err=True)
-    click.echo(f"Labelled {report.labelled}, skipped {len(report.skipped)}.")
+    if unlisted := report.skipped_count - len(report.skipped):
+        click.echo(f"Skipped {unlisted} more.", err=True)
+    click.echo(f"Labelled {report.labelled}, skipped {report.skipped_count}.")
     _echo_shortage(engine)
 
 
@@ -89,9 +89,6 @@ def label(labels: Path, path: Path | None) -> None:
 @json_option
 def list_corpus(category: str | None, as_json: bool) -> None:
     """Count each category's pictures, or name those of one CATEGORY."""
-    from captcha_server.corpus.categories import count_sources, source_names
-    from captcha_server.db.schema import Corpus
-
     engine, _ = open_install()
     with engine.connect() as connection:
         listing = source_names(connection, category) if category else count_sources(connection, Corpus.OWN)
@@ -110,8 +107,6 @@ def list_corpus(category: str | None, as_json: bool) -> None:
 @click.argument("pictures", nargs=-1)
 def remove(category: str, pictures: tuple[str, ...]) -> None:
     """Remove a CATEGORY, or only the named PICTURES of it, with their tiles."""
-    from captcha_server.corpus.editing import remove_sources
-
     engine, _ = open_install(changing=True)
     click.echo(f"Removed {remove_sources(engine, category, pictures)}.")
     _echo_shortage(engine)
@@ -122,8 +117,6 @@ def remove(category: str, pictures: tuple[str, ...]) -> None:
 @click.argument("names", metavar="[LANGUAGE=NAME]...", nargs=-1)
 def translate(category: str, names: tuple[str, ...]) -> None:
     """Name a CATEGORY in other languages, as in de=Hund. An empty NAME removes one."""
-    from captcha_server.corpus.translations import translate_category
-
     if stray := [name for name in names if "=" not in name]:
         raise CaptchaError(f"{stray[0]!r} is not LANGUAGE=NAME, as in de=Hund.")
     kept = translate_category(
@@ -137,8 +130,6 @@ def translate(category: str, names: tuple[str, ...]) -> None:
 @json_option
 def review(everything: bool, as_json: bool) -> None:
     """List the pictures that were set aside because people get them wrong."""
-    from captcha_server.corpus.review import exposure
-
     rows = exposure(open_install()[0], set_aside_only=not everything)
     if as_json:
         echo_json(rows)
@@ -154,16 +145,10 @@ def review(everything: bool, as_json: bool) -> None:
 @click.argument("pictures", nargs=-1)
 def restore(category: str, pictures: tuple[str, ...]) -> None:
     """Put a CATEGORY's set-aside pictures back in service, or only the named PICTURES."""
-    from captcha_server.corpus.review import restore_sources
-
     click.echo(f"Restored {restore_sources(open_install(changing=True)[0], category, pictures)}.")
 
 
-def _import(engine: Engine, path: Path, category: str | None) -> None:
-    from tqdm import tqdm
-
-    from captcha_server.corpus.importing import import_corpus
-
+def _import(engine: Engine, path: Path, category: str | None) -> ImportReport:
     report = import_corpus(engine, path, category, partial(tqdm, unit=" files", leave=False, disable=None))
     for name, reason in report.skipped:
         click.echo(f"Skipped {name}: {reason}", err=True)
@@ -172,11 +157,10 @@ def _import(engine: Engine, path: Path, category: str | None) -> None:
     click.echo(
         f"Added {report.added}, already present {report.already_present}, skipped {len(report.skipped)}."
     )
+    return report
 
 
 def _echo_shortage(engine: Engine) -> None:
-    from captcha_server.corpus.readiness import shortage
-
     with engine.connect() as connection:
         if lack := shortage(connection):
             click.echo(lack)

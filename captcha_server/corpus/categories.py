@@ -2,14 +2,18 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError
 
 MAX_NAME_LENGTH = 80
+DELETED_FROM_STUDIES = "deleted from studies"
+"""In place of a corpus, for the records of deleted study pictures. They have no name and no picture."""
+
 _MOST_NAMES = 1000
 
 
@@ -20,6 +24,11 @@ def tidy_name(name: str) -> str:
 def category_key(name: str) -> str:
     """The same for names that differ only in case, spacing or Unicode form."""
     return tidy_name(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def file_key(path: str) -> str:
+    """Reduce a path to its file name, in a form that ignores case, spacing and Unicode form."""
+    return category_key(path.replace("\\", "/").rpartition("/")[2])
 
 
 def name_fault(name: str) -> str | None:
@@ -45,20 +54,20 @@ def checked_names(text: str) -> list[str]:
     return list(names.values())
 
 
-def in_corpus(*corpora: Corpus) -> ColumnElement[bool]:
+def in_corpus(*corpora: str) -> ColumnElement[bool]:
     """The condition for a source to be in one of these."""
     return sources.c.category_id.in_(
         select(categories.c.id).where(categories.c.corpus.in_(corpora)).correlate(None)
     )
 
 
-def find_category(connection: Connection, corpus: Corpus, name: str) -> int | None:
+def find_category(connection: Connection, corpus: str, name: str) -> int | None:
     matches = (categories.c.corpus == corpus) & (categories.c.key == category_key(name))
     category: int | None = connection.scalar(select(categories.c.id).where(matches))
     return category
 
 
-def ensure_category(connection: Connection, corpus: Corpus, name: str) -> int:
+def ensure_category(connection: Connection, corpus: str, name: str) -> int:
     insert = categories.insert().values(corpus=corpus, key=category_key(name), name=tidy_name(name))
     return find_category(connection, corpus, name) or int(
         connection.execute(insert.returning(categories.c.id)).scalar_one()
@@ -88,11 +97,22 @@ def source_names(connection: Connection, category: str) -> Sequence[str]:
     return connection.scalars(select(sources.c.name).where(in_category).order_by(sources.c.name)).all()
 
 
-def named_sources(connection: Connection, category: str, names: Sequence[str]) -> ColumnElement[bool]:
-    """The condition for these pictures of a category or, with no names, for all of it."""
-    in_category = sources.c.category_id == own_category(connection, category)
+def named_sources(
+    connection: Connection, category: str, names: Sequence[str], *conditions: ColumnElement[bool]
+) -> ColumnElement[bool]:
+    """Build the condition for these pictures of a category or, with no names, for all of it.
+
+    Only pictures that meet `conditions` count, and a name that several of them share is refused.
+    """
+    eligible = and_(sources.c.category_id == own_category(connection, category), *conditions)
     if not (wanted := {tidy_name(name) for name in names}):
-        return in_category
+        return eligible
     if unknown := wanted.difference(source_names(connection, category)):
         raise CaptchaError(f"The category {category!r} has no picture {min(unknown)!r}.")
-    return in_category & sources.c.name.in_(wanted)
+    named = eligible & sources.c.name.in_(wanted)
+    for name, count in Counter(connection.scalars(select(sources.c.name).where(named))).items():
+        if count > 1:
+            raise CaptchaError(
+                f"The category {category!r} has {count} pictures named {name!r}. Choose in the dashboard."
+            )
+    return named

@@ -4,7 +4,12 @@ import time
 
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 
+# A web worker loads these only if its dashboard edits the corpus.
+lazy import numpy as np
+
+from captcha_server.corpus.study_pictures import copies_of_study_pictures
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
+lazy from captcha_server.corpus.matching import FREE, match_decoys
 
 
 def is_bound() -> ColumnElement[bool]:
@@ -13,12 +18,19 @@ def is_bound() -> ColumnElement[bool]:
     return (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile
 
 
+def withdraw_study_copies(connection: Connection) -> set[int]:
+    """Take the decoy and the tiles from each copy of a study picture, so that it cannot serve."""
+    if barred := copies_of_study_pictures(connection):
+        each = [{"source": source_id} for source_id in barred]
+        connection.execute(tiles.delete().where(tiles.c.source_id == bindparam("source")), each)
+        update = sources.update().where(sources.c.id == bindparam("source"))
+        connection.execute(update.values(decoy_id=None), each)
+    return barred
+
+
 def assign_decoys(connection: Connection, corpus: Corpus) -> None:
     """Choose anew for every source that is not yet bound to its decoy. Call it within `changing_pool`."""
-    import numpy as np  # A web worker loads these only if its dashboard edits the corpus.
-
-    from captcha_server.corpus.matching import FREE, match_decoys
-
+    barred = withdraw_study_copies(connection) if corpus is Corpus.OWN else set()
     bound = is_bound()
     rows = connection.execute(
         select(
@@ -28,6 +40,7 @@ def assign_decoys(connection: Connection, corpus: Corpus) -> None:
         .where(categories.c.corpus == corpus)
         .order_by(sources.c.pixel_digest)
     ).all()
+    rows = [row for row in rows if row.id not in barred]
     if not rows:
         return
     ids = sorted({row.category_id for row in rows} | {row.decoy_id for row in rows} - {None})

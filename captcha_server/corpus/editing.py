@@ -15,6 +15,7 @@ from captcha_server.corpus.categories import (
 )
 from captcha_server.corpus.decoys import assign_decoys
 from captcha_server.corpus.readiness import has_fair_decoy
+from captcha_server.corpus.study_pictures import delete_study_pictures
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 from captcha_server.errors import CaptchaError
@@ -28,7 +29,8 @@ def remove_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> 
 
 def remove_where(engine: Engine, chosen: ColumnElement[bool]) -> int:
     with editing(engine) as connection:
-        return connection.execute(sources.delete().where(chosen, ~in_corpus(Corpus.STARTER))).rowcount
+        delete = sources.delete().where(chosen, in_corpus(Corpus.OWN, Corpus.UNSORTED))
+        return connection.execute(delete).rowcount + delete_study_pictures(connection, chosen)
 
 
 def relabel(

@@ -17,6 +17,7 @@ from typing import IO
 from captcha_server.errors import CaptchaError, UnusableError
 
 MAX_FILE_BYTES = 64 * 2**20
+TOO_LARGE = f"larger than {MAX_FILE_BYTES // 2**20} MB"
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "icon\r"}
 _READ_ERRORS = (
@@ -29,7 +30,6 @@ _READ_ERRORS = (
     tarfile.TarError,
 )
 _ZIP_UTF8_FLAG = 0x800
-_TOO_LARGE = f"larger than {MAX_FILE_BYTES // 2**20} MB"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Entry:
         except _READ_ERRORS as error:
             raise UnusableError(f"cannot be read: {error}") from error
         if len(data) > MAX_FILE_BYTES:
-            raise UnusableError(_TOO_LARGE)
+            raise UnusableError(TOO_LARGE)
         return data
 
 
@@ -144,5 +144,5 @@ def _archived(name: str, opener: Callable[[], IO[bytes] | None], size: int, ordi
     elif not ordinary:
         fault = "a link or a device, not an ordinary file"
     elif size > MAX_FILE_BYTES:
-        fault = _TOO_LARGE
+        fault = TOO_LARGE
     return Entry(path, opener, fault, size)

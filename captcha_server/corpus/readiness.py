@@ -4,6 +4,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, exists, func
 
 from captcha_server.balance import MIN_PAIRS, Direction, askable
 from captcha_server.corpus.categories import count_sources, in_corpus
+from captcha_server.corpus.study_pictures import copies_of_study_pictures
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources
 
 _NAMED_AT_MOST = 8
@@ -61,8 +62,10 @@ def shortage(connection: Connection) -> str | None:
         lacks.append(f"{len(small) - _NAMED_AT_MOST} other categories need more too")
     if len(counts) == 1:
         lacks.append("a second category is missing")
+    if copies := len(copies_of_study_pictures(connection)):
+        lacks.append(f"near-duplicates of study pictures never serve ({copies} here)")
     large = [n for n in counts.values() if n >= MIN_PAIRS]
-    if len(large) > 1 and sum(large) > usable:
+    if len(large) > 1 and sum(large) > usable + copies:
         lacks.append("pictures serve in pairs from two categories, so add new ones to other categories")
     if usable:
         return f"{waiting} of {usable + waiting} pictures cannot serve yet: {'; '.join(lacks)}."

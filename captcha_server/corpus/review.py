@@ -33,8 +33,8 @@ def exposure(engine: Engine, *, set_aside_only: bool) -> list[dict[str, Any]]:
 def restore_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> int:
     """Put back a category's set-aside pictures, or those named, with no misses. Returns how many."""
     with engine.connect() as connection:
-        named = named_sources(connection, category, names)
-    return restore_where(engine, named & sources.c.set_aside_at.is_not(None))
+        named = named_sources(connection, category, names, sources.c.set_aside_at.is_not(None))
+    return restore_where(engine, named)
 
 
 def restore_where(engine: Engine, chosen: ColumnElement[bool]) -> int:

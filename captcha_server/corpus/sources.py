@@ -35,18 +35,22 @@ class NewSource:
         png = io.BytesIO()
         # A photograph has few repeats to search for, so not searching is quicker and gives a smaller file.
         framed.save(png, "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
-        thumbnail = framed.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
         pixel_digest = digest(framed.tobytes())
-        return cls(name, file_digest or pixel_digest, pixel_digest, thumbnail.tobytes(), png.getvalue())
+        return cls(name, file_digest or pixel_digest, pixel_digest, thumbnail_of(framed), png.getvalue())
+
+
+def thumbnail_of(framed: Image.Image) -> bytes:
+    return framed.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX).tobytes()
 
 
 def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def store_source(connection: Connection, category_id: int, source: NewSource) -> None:
+def store_source(connection: Connection, category_id: int, source: NewSource) -> int:
     [(source_id,)] = _INSERT.rows(connection, vars(source) | {"category_id": category_id})
     _INSERT_PICTURE.run_each(connection, [{"source_id": source_id, "png": source.png}])
+    return int(source_id)
 
 
 def load_pictures(connection: Connection, source_ids: Collection[int]) -> dict[int, Image.Image]:

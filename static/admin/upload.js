@@ -49,6 +49,10 @@ async function upload(chosen) {
   async function send(path, items, more) {
     const body = new FormData();
     for (const item of items) {
+      if (item.file.size > LARGEST_PICTURE) {
+        body.append("too_large", item.path);
+        continue;
+      }
       body.append("file", item.file, item.path);
       body.append("category", category || item.folder || "");
     }
@@ -65,8 +69,7 @@ async function upload(chosen) {
     const files = chosen.filter(({ path }) => !ARCHIVE.test(path));
     const folders = await post("layout", JSON.stringify(files.map(({ path }) => path)));
     const wanted = files.map((item, index) => ({ ...item, folder: folders[index] })).filter(({ folder }) => folder !== null);
-    for (const { path, file } of wanted) if (file.size > LARGEST_PICTURE) total.skipped.push([path, "larger than 64 MB"]);
-    const all = batches(wanted.filter(({ file }) => file.size <= LARGEST_PICTURE));
+    const all = batches(wanted);
     for (const batch of all) await send("pictures", batch, batch !== all.at(-1));
     for (const item of chosen) if (ARCHIVE.test(item.path)) await send("archive", [item]);
   } catch (error) {

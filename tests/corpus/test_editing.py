@@ -8,7 +8,7 @@ from captcha_server.corpus import editing
 from captcha_server.corpus.browsing import near_duplicates
 from captcha_server.corpus.categories import count_sources, in_corpus
 from captcha_server.corpus.importing import UNSORTED, import_corpus
-from captcha_server.corpus.label_files import import_labels
+from captcha_server.corpus.labelling import import_labels
 from captcha_server.db.schema import Corpus, categories, sources, tiles
 from captcha_server.db.service import serving
 from captcha_server.errors import CaptchaError

@@ -149,10 +149,9 @@ def _pictures(template: str, query: Select[*tuple[Any, ...]], **values: Any) -> 
 
 
 def _category(category_id: int) -> Row[*tuple[Any, ...]]:
+    query = select(categories).where(categories.c.id == category_id, categories.c.corpus.in_(Corpus))
     with install.engine.connect() as connection:
-        return connection.execute(select(categories).where(categories.c.id == category_id)).first() or abort(
-            404
-        )
+        return connection.execute(query).first() or abort(404)
 
 
 def _translations(text: str) -> dict[str, str]:

@@ -2,21 +2,21 @@
 
 import tempfile
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Blueprint, flash, redirect, request, url_for
 from werkzeug import Response
 from werkzeug.datastructures import FileStorage
 
-from captcha_server.corpus.entries import Entry, is_hidden
+from captcha_server.corpus.entries import TOO_LARGE, Entry, is_hidden
 from captcha_server.errors import CaptchaError
 from captcha_server.web.admin.corpus import unsorted
 from captcha_server.web.admin.forms import field, refused_on
 from captcha_server.web.admin.install import install
 from captcha_server.web.bodies import json_body
-
-if TYPE_CHECKING:
-    from captcha_server.corpus.importing import ImportReport
+lazy from captcha_server.corpus.importing import UNSORTED, ImportReport, import_corpus, import_entries, settle
+lazy from captcha_server.corpus.labelling import import_labels
+lazy from captcha_server.corpus.layout import category_folders
 
 blueprint = Blueprint("uploads", __name__)
 _MOST_BYTES = {
@@ -35,8 +35,6 @@ def allow_large_body() -> None:
 @blueprint.post("/corpus/layout")
 def layout() -> list[str | None]:
     """The category of each path, "" for none, or null to leave the file out. That takes all paths at once."""
-    from captcha_server.corpus.layout import category_folders
-
     paths = [PurePosixPath(path) for path in json_body(request, list[str])]
     folders = category_folders([path for path in paths if not is_hidden(path)])
     return [folders[path] or "" if path in folders else None for path in paths]
@@ -44,12 +42,13 @@ def layout() -> list[str | None]:
 
 @blueprint.post("/corpus/pictures")
 def pictures() -> dict[str, Any]:
-    from captcha_server.corpus.importing import UNSORTED, import_entries, settle
-
     labelled = zip(request.files.getlist("file"), request.form.getlist("category"), strict=False)
-    report = import_entries(
-        install.engine, [(_entry(file), category or UNSORTED) for file, category in labelled]
-    )
+    entries = [(_entry(file), category or UNSORTED) for file, category in labelled]
+    # The page sends only the names of files past the limit. No label of theirs may go to another picture.
+    entries += [
+        (Entry(PurePosixPath(path), fault=TOO_LARGE), UNSORTED) for path in request.form.getlist("too_large")
+    ]
+    report = import_entries(install.engine, entries)
     if "more" not in request.form:
         settle(install.engine)
     return _reply(report)
@@ -57,8 +56,6 @@ def pictures() -> dict[str, Any]:
 
 @blueprint.post("/corpus/archive")
 def archive() -> dict[str, Any]:
-    from captcha_server.corpus.importing import ImportReport, import_corpus
-
     file, category = request.files["file"], request.form.get("category")
     with tempfile.TemporaryDirectory() as folder:
         file.save(path := Path(folder, "upload"))
@@ -72,11 +69,9 @@ def archive() -> dict[str, Any]:
 @blueprint.post("/corpus/labels")
 @refused_on(unsorted)
 def labels() -> Response:
-    from captcha_server.corpus.label_files import import_labels
-
     with field("labels"):
         report = import_labels(install.engine, request.files["labels"].read())
-    install.changed(f"Labelled {report.labelled} from a CSV file, and skipped {len(report.skipped)}.")
+    install.changed(f"Labelled {report.labelled} from a CSV file, and skipped {report.skipped_count}.")
     for name, reason in report.skipped[:_SKIPS_SHOWN]:
         flash(f"Skipped {name[:80]}: {reason}.", "warning")
     return redirect(url_for("corpus.unsorted"), 303)
@@ -89,4 +84,4 @@ def _entry(file: FileStorage) -> Entry:
 def _reply(report: ImportReport) -> dict[str, Any]:
     if report.added:
         install.changed(f"Uploaded pictures: {report.added} added.", announce=False)
-    return vars(report)
+    return {"added": report.added, "already_present": report.already_present, "skipped": report.skipped}
