@@ -29,6 +29,9 @@ _REDUCING_GAP = 3
 _ORDINARY_STRIP_PIXELS = 4 * 10**6
 
 register_heif_opener()
+# glibc gives a freed block of over 32 MB back to the system. Pillow's default blocks are smaller, so each
+# thread would keep the memory of its largest picture.
+Image.core.set_block_size(64 * 2**20)
 # The limits below rule instead.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -129,7 +132,8 @@ def _size_limit(picture: Image.Image) -> tuple[int, str]:
     if picture.format == "WEBP":
         return (30, "animated WebP") if getattr(picture, "is_animated", False) else (50, "WebP")
     if picture.format == "AVIF":
-        return (30, "AVIF with transparency") if picture.has_transparency_data else (50, "AVIF")
+        # Past 44 megapixels, Pillow's own guard fails the decoding as if the file were damaged.
+        return (30, "AVIF with transparency") if picture.has_transparency_data else (44, "AVIF")
     if picture.format == "HEIF":
         if picture.has_transparency_data or picture.info["bit_depth"] > 8:
             return 30, "HEIC with transparency or more than 8 bits"

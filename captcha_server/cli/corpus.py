@@ -5,11 +5,13 @@ import click
 lazy from sqlalchemy import Engine
 lazy from tqdm import tqdm
 
-from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
+from captcha_server.cli.shared import echo_json, json_option, open_install, open_install_or_blank, share_bar
 from captcha_server.errors import CaptchaError
+from captcha_server.settings import Settings
 lazy from captcha_server.corpus.browsing import pictures_where
 lazy from captcha_server.corpus.categories import checked_names, count_sources, in_corpus, source_names
 lazy from captcha_server.corpus.editing import confirm_suggestions, remove_sources
+lazy from captcha_server.corpus.entries import require_present
 lazy from captcha_server.corpus.importing import UNSORTED, ImportReport, import_corpus
 lazy from captcha_server.corpus.label_files import MAX_BYTES
 lazy from captcha_server.corpus.labelling import import_labels
@@ -30,7 +32,7 @@ def corpus() -> None:
 @click.option("--category", help="Put every picture in this category, whatever its folder.")
 def add(path: Path, category: str | None) -> None:
     """Import a folder, zip or tar of CATEGORY/pictures."""
-    engine, _ = open_install(changing=True)
+    engine, _ = _open_for_import(path)
     _import(engine, path, category)
     _echo_shortage(engine)
 
@@ -40,7 +42,7 @@ def add(path: Path, category: str | None) -> None:
 @click.option("--categories", required=True, metavar="A,B,...", help="The categories to choose from.")
 def suggest(path: Path | None, categories: str) -> None:
     """Import PATH as unsorted, and have SigLIP suggest a category for every unsorted picture."""
-    names, (engine, settings) = checked_names(categories), open_install(changing=True)
+    names, (engine, settings) = checked_names(categories), _open_for_import(path)
     if path:
         _import(engine, path, UNSORTED)
     with share_bar() as progress:
@@ -72,7 +74,7 @@ def label(labels: Path, path: Path | None) -> None:
 
     PATH is imported first, and the names then mean its files. Without PATH, they mean unsorted pictures.
     """
-    engine, _ = open_install(changing=True)
+    engine, _ = _open_for_import(path)
     files = _import(engine, path, UNSORTED).loose if path else None
     with labels.open("rb") as file:
         report = import_labels(engine, file.read(MAX_BYTES + 1), files)
@@ -89,7 +91,7 @@ def label(labels: Path, path: Path | None) -> None:
 @json_option
 def list_corpus(category: str | None, as_json: bool) -> None:
     """Count each category's pictures, or name those of one CATEGORY."""
-    engine, _ = open_install()
+    engine, _ = open_install_or_blank()
     with engine.connect() as connection:
         listing = source_names(connection, category) if category else count_sources(connection, Corpus.OWN)
     if as_json:
@@ -146,6 +148,13 @@ def review(everything: bool, as_json: bool) -> None:
 def restore(category: str, pictures: tuple[str, ...]) -> None:
     """Put a CATEGORY's set-aside pictures back in service, or only the named PICTURES."""
     click.echo(f"Restored {restore_sources(open_install(changing=True)[0], category, pictures)}.")
+
+
+def _open_for_import(path: Path | None) -> tuple[Engine, Settings]:
+    """Open the install, and create it only if there is something at `path` to import."""
+    if path:
+        require_present(path)
+    return open_install(changing=True, creating=path is not None)
 
 
 def _import(engine: Engine, path: Path, category: str | None) -> ImportReport:

@@ -24,8 +24,7 @@ def open_install(*, changing: bool = False, creating: bool = False) -> tuple[Eng
     With `changing`, a command that succeeds goes in the dashboard's log.
     """
     settings, context = read_settings(), click.get_current_context()
-    imports_pictures = context.command_path.endswith(("corpus add", "corpus suggest", "corpus label"))
-    engine = open_database(settings, create=creating or imports_pictures)
+    engine = open_database(settings, create=creating)
     context.call_on_close(engine.dispose)
     if changing:
         context.with_resource(_logged(engine, context))

@@ -59,15 +59,19 @@ class Entry:
 @contextmanager
 def open_entries(path: Path) -> Iterator[list[Entry]]:
     """Every entry but the operating system's own, in the order that is quickest to read."""
+    require_present(path)
     if path.is_dir():
         yield _visible(_folder_entries(path))
-    elif not path.is_file():
-        raise CaptchaError(f"There is no folder or archive at {path}.")
     else:
         with _open_archive(path) as archive:
             yield _visible(
                 _tar_entries(archive) if isinstance(archive, tarfile.TarFile) else _zip_entries(archive)
             )
+
+
+def require_present(path: Path) -> None:
+    if not (path.is_dir() or path.is_file()):
+        raise CaptchaError(f"There is no folder or archive at {path}.")
 
 
 def _open_archive(path: Path) -> tarfile.TarFile | zipfile.ZipFile:

@@ -165,3 +165,20 @@ def test_a_file_that_grew_after_it_was_listed_is_read_whole_up_to_the_limit(tmp_
         file.write_bytes(bytes(MAX_FILE_BYTES + 1))
         with pytest.raises(UnusableError, match="larger than"):
             entry.read()
+
+
+def test_only_an_import_creates_an_install(cli, data_dir, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("a.png,dog")
+    assert listed(cli) == {}
+    for arguments in (
+        ["review"],
+        ["confirm"],
+        ["remove", "dog"],
+        ["restore", "dog"],
+        ["translate", "dog"],
+        ["label", labels],
+        ["suggest", "--categories", "a,b"],
+    ):
+        assert "no install" in cli("corpus", *arguments, fails=True).stderr
+    cli("corpus", "add", tmp_path / "mistyped", fails=True)
+    assert not list(data_dir.glob("*"))
