@@ -1,5 +1,20 @@
+from captcha_server.redaction import redact
+
+
 class CaptchaError(Exception):
-    """A failure that the operator can mend. Its message is one line that names the cause."""
+    """A failure that the operator can mend. Its message is one line that names the cause, and no secret."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class DamageError(CaptchaError):
+    """The install's database is damaged."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"The database is damaged: {fault}. `restore FILE --replace` puts a backup in its place."
+        )
 
 
 class SettingError(CaptchaError):
@@ -20,9 +35,22 @@ class UnusableError(Exception):
 
 def first_line(error: object) -> str:
     """A library's message, cut to fit in one of ours."""
-    return str(error).strip().partition("\n")[0]
+    return redact(str(error)).strip().partition("\n")[0]
 
 
 def cause_of(error: BaseException) -> str:
     """The first line of a database driver's own message, without the statement that SQLAlchemy adds."""
-    return first_line(getattr(error, "orig", None) or error)
+    cause = getattr(error, "orig", None) or error
+    return str(DamageError(first_line(cause))) if is_damage(cause) else first_line(cause)
+
+
+def database_failure(error: BaseException) -> str:
+    """Describe a database driver's error in a whole sentence."""
+    damaged = is_damage(getattr(error, "orig", None) or error)
+    return cause_of(error) if damaged else f"The database failed: {cause_of(error)}"
+
+
+def is_damage(error: BaseException) -> bool:
+    """Say whether a database driver's error means that stored data is damaged."""
+    in_sqlite = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+    return in_sqlite or getattr(error, "sqlstate", None) in ("XX001", "XX002")

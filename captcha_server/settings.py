@@ -12,7 +12,9 @@ from platformdirs import user_data_path
 
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.errors import CaptchaError
+from captcha_server.redaction import register_secret
 
+_SECRET_VARIABLES = ("CAPTCHA_METRICS_TOKEN", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PGPASSWORD")
 _SOLVERS = (
     "google/siglip-base-patch16-224",
     "timm/vit_base_patch32_clip_224.openai",
@@ -44,6 +46,11 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     metrics_token: Annotated[str, Meta(pattern=r"^[\w.~+/-]{16,}=*$")] | None = None
     log_format: Literal["text", "json"] = "text"
 
+    def __repr__(self) -> str:
+        fields = msgspec.structs.asdict(self)
+        fields |= {name: "***" for name in ("database_url", "metrics_token") if fields[name]}
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+
     def device_file(self, suffix: str) -> Path:
         """State that generators share only if they run on the same device."""
         return self.data_dir / f"{self.device.replace(':', '')}.{suffix}"
@@ -55,6 +62,8 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
 
 def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
     given = {name: value for name, value in environment.items() if value}
+    for name in _SECRET_VARIABLES:
+        register_secret(given.get(name))
     try:
         return msgspec.convert(
             given, Settings, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()

@@ -4,9 +4,10 @@
 # PyTorch's CUDA wheels carry their own libraries, so one base image serves both.
 FROM python:3.15-slim AS build
 ARG TORCH=cpu
-RUN pip install --no-cache-dir uv && python -m venv /opt/captcha-server
+RUN pip install --no-cache-dir --only-binary :all: uv && python -m venv /opt/captcha-server
 COPY . /source
-RUN uv pip install --no-cache --compile-bytecode --python /opt/captcha-server --torch-backend "$TORCH" "/source[postgresql]"
+RUN uv pip install --no-cache --only-binary :all: --compile-bytecode --python /opt/captcha-server \
+    --torch-backend "$TORCH" "/source[postgresql]"
 
 FROM python:3.15-slim
 RUN useradd --system --uid 10001 --home-dir /data captcha && install -d -o captcha -m 700 /data

@@ -1,10 +1,12 @@
 import errno
 from typing import Any
+lazy import sqlite3
 
 import click
 lazy from sqlalchemy.exc import DBAPIError
 
-from captcha_server.errors import CaptchaError, cause_of
+from captcha_server.errors import CaptchaError, database_failure
+from captcha_server.redaction import redact
 
 
 class OneLineFailures(click.Group):
@@ -16,8 +18,11 @@ class OneLineFailures(click.Group):
         except (CaptchaError, OSError) as error:
             if getattr(error, "errno", None) == errno.EPIPE:
                 raise  # Click ends quietly when the reader of a pipe has left.
-            raise click.ClickException(str(error)) from error
-        except click.ClickException, click.exceptions.Exit:
+            raise click.ClickException(redact(str(error))) from error
+        except click.ClickException as error:
+            error.message = redact(error.message)  # It quotes what was typed.
+            raise
+        except click.exceptions.Exit, click.Abort:
             raise  # So that --help does not load SQLAlchemy to try the next clause.
-        except DBAPIError as error:
-            raise click.ClickException(f"The database failed: {cause_of(error)}") from error
+        except (DBAPIError, sqlite3.Error) as error:
+            raise click.ClickException(database_failure(error)) from error

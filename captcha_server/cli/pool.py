@@ -5,11 +5,14 @@ lazy from tqdm import tqdm
 lazy from tqdm.contrib.logging import logging_redirect_tqdm
 
 from captcha_server.cli.shared import open_install
+from captcha_server.settings import read_settings
 lazy from captcha_server.audit.gate import keep_gate
 lazy from captcha_server.challenges.export import export_challenges
 lazy from captcha_server.pool.generator import Generator
 lazy from captcha_server.pool.recipe_book import active_recipe
 lazy from captcha_server.pool.status import describe_pool
+lazy from captcha_server.snapshots.exports import exporting_to, holds_challenges
+lazy from captcha_server.snapshots.files import Kind, open_snapshot
 lazy from captcha_server.snapshots.pools import load_pool, save_pool
 
 
@@ -36,7 +39,9 @@ def generate(count: int) -> None:
 @click.option("--challenges", default=100, type=click.IntRange(1, 10**6), help="How many to assemble.")
 def export(folder: Path, challenges: int) -> None:
     """Write challenges, their tiles and their answers to DIR, without spending the pool."""
-    tiles = export_challenges(open_install()[0], folder, challenges)
+    engine, _ = open_install()
+    with exporting_to(folder, holds_challenges) as staged:
+        tiles = export_challenges(engine, staged, challenges)
     click.echo(f"Wrote {challenges} challenges and {tiles} tiles to {folder}. Keep them private.")
 
 
@@ -57,7 +62,8 @@ def save(file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def load(file: Path) -> None:
     """Add the tiles that `pool save` wrote to FILE, and activate their recipe."""
-    engine, settings = open_install(changing=True, creating=True)
-    corpus, outcomes = load_pool(engine, settings, file)
+    with open_snapshot(file, Kind.POOL, read_settings().data_dir) as saved:
+        engine, settings = open_install(changing=True, creating=True)
+        corpus, outcomes = load_pool(engine, settings, saved)
     click.echo(f"Tiles: {', '.join(f'{count} {outcome}' for outcome, count in (+outcomes).items())}.")
     click.echo(describe_pool(engine, corpus))

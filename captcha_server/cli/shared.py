@@ -11,6 +11,7 @@ lazy from sqlalchemy import Engine
 lazy from tqdm import tqdm
 
 from captcha_server.errors import NoInstallError
+from captcha_server.redaction import redact
 from captcha_server.settings import Settings, read_settings
 lazy from captcha_server.db import open_database
 lazy from captcha_server.operators.changes import COMMAND_LINE, log_change
@@ -50,7 +51,7 @@ def _logged(engine: Engine, context: click.Context) -> Iterator[None]:
     yield
     given = {name: value for name, value in context.params.items() if value not in (None, (), False)}
     words = [context.command_path.partition(" ")[2], *(f"{name}={value!r}" for name, value in given.items())]
-    log_change(engine, COMMAND_LINE, " ".join(words))
+    log_change(engine, COMMAND_LINE, redact(" ".join(words)))
 
 
 def echo_json(value: object) -> None:

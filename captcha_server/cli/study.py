@@ -5,6 +5,8 @@ import click
 from captcha_server.cli.shared import open_install
 lazy from captcha_server.db.schema import studies
 lazy from captcha_server.errors import CaptchaError
+lazy from captcha_server.snapshots.exports import exporting_to, holds_same_study
+lazy from captcha_server.snapshots.files import frozen
 lazy from captcha_server.studies import records
 lazy from captcha_server.studies.export import FILES, PAYMENTS
 lazy from captcha_server.studies.records import create_study, find_study, read_design
@@ -35,13 +37,13 @@ def list_studies() -> None:
 def export(number: int, folder: Path, payments: bool) -> None:
     """Write a study's trials, codebook and design to DIR."""
     names = [name for name in FILES if (name == PAYMENTS) == payments]
-    with open_install()[0].connect() as connection:
+    with frozen(open_install()[0]) as connection:
         if not (found := find_study(connection, studies.c.id == number)):
             raise CaptchaError(f"There is no study {number}. `study list` shows those there are.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            with (folder / name).open("wb") as file:
-                file.writelines(FILES[name](connection, found))
+        with exporting_to(folder, holds_same_study) as staged:
+            for name in names:
+                with (staged / name).open("wb") as file:
+                    file.writelines(FILES[name](connection, found))
     click.echo(f"Wrote {', '.join(names)} to {folder}.")
 
 

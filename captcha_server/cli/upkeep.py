@@ -3,23 +3,27 @@ from functools import partial
 from pathlib import Path
 
 import click
+lazy from sqlalchemy.exc import DBAPIError
 
 from captcha_server.cli.shared import open_install, open_install_or_blank
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, DamageError, database_failure
+from captcha_server.settings import read_settings
 lazy from captcha_server.adversarial.weights import fetch_model
 lazy from captcha_server.audit.vision_language import FILES, MODEL
 lazy from captcha_server.operators import doctor as diagnosis
 lazy from captcha_server.operators.models import models_in_use
 lazy from captcha_server.recipes.schema import split_model
 lazy from captcha_server.snapshots import backups
-lazy from captcha_server.snapshots.backups import back_up
+lazy from captcha_server.snapshots.files import Kind, open_snapshot
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def backup(file: Path) -> None:
     """Write the whole install to FILE. The server can go on running."""
-    back_up(open_install()[0], file)
+    engine, settings = open_install()
+    if backups.back_up(engine, settings, file) is backups.Holding.NOTHING:
+        click.echo("This install is empty. Check CAPTCHA_DATA_DIR and CAPTCHA_DATABASE_URL.", err=True)
     click.echo(
         f"Wrote {file} ({file.stat().st_size / 10**6:,.1f} MB). It holds every answer, so keep it private."
     )
@@ -30,8 +34,12 @@ def backup(file: Path) -> None:
 @click.option("--replace", is_flag=True, help="Discard what this install holds now.")
 def restore(file: Path, replace: bool) -> None:
     """Put a backup in place, on either kind of database. The server can go on running."""
-    engine, settings = open_install(changing=True, creating=True)
-    backups.restore(engine, file, settings.data_dir, replace=replace)
+    settings = read_settings()
+    with open_snapshot(file, Kind.BACKUP, settings.data_dir) as saved:
+        if damaged := backups.set_aside_if_damaged(settings, replace=replace):
+            click.echo(f"The database was damaged. It is kept as {damaged}.")
+        engine, _ = open_install(changing=True, creating=True)
+        backups.restore(engine, saved, replace=replace)
     click.echo(f"Restored {file}. Dashboard users must sign in again.")
 
 
@@ -52,8 +60,12 @@ def doctor(url: str | None, no_generator: bool) -> None:
     for name, check in checks.items():
         try:
             verdict, finding = ("skipped", check) if isinstance(check, str) else ("ok", check())
-        except CaptchaError as error:
-            verdict, finding = "FAILED", str(error)
+        except DamageError as error:
+            click.echo(f"{name:<9}{'FAILED':<9}{error}")
+            raise  # The other checks would read and write what is damaged.
+        except (CaptchaError, DBAPIError) as error:
+            verdict = "FAILED"
+            finding = str(error) if isinstance(error, CaptchaError) else database_failure(error)
             failed.append(name)
         click.echo(f"{name:<9}{verdict:<9}{finding}")
     if failed:

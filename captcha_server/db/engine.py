@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -5,9 +6,12 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
+lazy from psycopg import ProgrammingError
+lazy from psycopg.conninfo import make_conninfo
 
 from captcha_server.db.schema import REVISION, pool_state
 from captcha_server.errors import CaptchaError, NoInstallError
+from captcha_server.redaction import register_secret
 from captcha_server.settings import Settings
 lazy from captcha_server.db.migration import migrate
 
@@ -79,14 +83,43 @@ def database_url(settings: Settings) -> URL:
     if not settings.database_url:
         return URL.create("sqlite", database=str(settings.data_dir / "captcha.db"))
     try:
-        url = make_url(settings.database_url)
-    except (ArgumentError, ValueError) as error:
-        raise CaptchaError("CAPTCHA_DATABASE_URL is not a database URL.") from error
+        url = make_url(_with_escaped_password(settings.database_url.strip()))
+    except ArgumentError, ValueError:
+        # The parser's own message can quote the password.
+        raise CaptchaError("CAPTCHA_DATABASE_URL is not a database URL.") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
+        query = url.normalized_query
+        for password in (url.password, *query.get("password", ()), *query.get("sslpassword", ())):
+            register_secret(password)
         return url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         return url
     raise CaptchaError("CAPTCHA_DATABASE_URL must name a PostgreSQL database or an SQLite file.")
+
+
+def _with_escaped_password(url: str) -> str:
+    """Escape each @ but the one before the host. SQLAlchemy would take part of a password for the host."""
+    if url.startswith("sqlite"):
+        return url
+    address, *query = re.split(r"(?=\?\w+=)", url, maxsplit=1)
+    credentials, at, place = address.rpartition("@")
+    return credentials.replace("@", "%40") + at + place + "".join(query).replace("@", "%40")
+
+
+def postgresql_conninfo(url: URL) -> str:
+    """Spell a PostgreSQL URL as libpq's connection string, for code that connects without SQLAlchemy.
+
+    libpq reads URLs by other rules than SQLAlchemy writes them, and quotes one that it rejects.
+    """
+    _, parameters = url.get_dialect()().create_connect_args(url)
+    try:
+        return make_conninfo(**parameters)
+    except ProgrammingError:
+        # The unknown name may be the tail of a password.
+        raise CaptchaError(
+            "CAPTCHA_DATABASE_URL has an option that PostgreSQL does not know. "
+            "In a password, write ? as %3F and & as %26."
+        ) from None
 
 
 def connect(url: URL) -> Engine:
@@ -96,9 +129,11 @@ def connect(url: URL) -> Engine:
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     try:
-        return create_engine(url, pool_pre_ping=True, **options)
+        engine = create_engine(url, pool_pre_ping=True, **options)
     except ImportError as error:
         raise CaptchaError("PostgreSQL needs its driver: install with the [postgresql] extra.") from error
+    postgresql_conninfo(url)  # It refuses an unknown option, which the driver would quote.
+    return engine
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -1,12 +1,12 @@
 """Checks of an install. Each returns what it found, or raises CaptchaError with what to mend."""
 
 import io
-import json
 import shutil
 import time
-from urllib.parse import urlsplit
+from http.client import HTTPException
 from urllib.request import Request, build_opener
 
+import msgspec
 from sqlalchemy import Engine, func, select
 lazy from PIL import Image
 
@@ -14,15 +14,19 @@ from captcha_server.background.presence import running_generators
 from captcha_server.challenges.sites import list_sites
 from captcha_server.corpus.readiness import directions_of, shortage
 from captcha_server.db import alone
+from captcha_server.db.damage import find_damage
+from captcha_server.db.engine import sqlite_file
 from captcha_server.db.schema import REVISION, Corpus, recipes, tile_pictures
 from captcha_server.db.secrets import install_secret
 from captcha_server.db.service import servable
-from captcha_server.errors import CaptchaError, first_line
+from captcha_server.errors import CaptchaError, DamageError, first_line
 from captcha_server.operators.models import models_in_use
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.status import describe_pool
 from captcha_server.pool.tiles import store_tile
 from captcha_server.settings import Settings
+from captcha_server.snapshots.contents import find_damaged_content
+from captcha_server.snapshots.files import frozen
 lazy from captcha_server.adversarial.weights import is_present
 lazy from captcha_server.pool.generator import Generator
 lazy from captcha_server.pool.turns import foreground_turn
@@ -32,7 +36,19 @@ _MOST_CLOCK_SKEW = 5
 _FORGED_ADDRESS = "192.0.2.77"
 
 
+class _SeenRequest(msgspec.Struct):
+    """How the server says that a request looked to it."""
+
+    forwarded: list[str]
+    trusted: int
+    secure: bool
+
+
 def check_database(engine: Engine, settings: Settings) -> str:
+    file = sqlite_file(engine.url)
+    with frozen(engine) as connection:
+        if damage := (file and find_damage(file)) or find_damaged_content(connection):
+            raise DamageError(damage)
     with alone(engine) as connection:
         version = ".".join(map(str, engine.dialect.server_version_info or ()))
         its_time = func.extract("epoch", func.clock_timestamp())
@@ -45,7 +61,10 @@ def check_database(engine: Engine, settings: Settings) -> str:
         raise CaptchaError(f"This machine's clock is {abs(skew):.0f} s off the database's. Run NTP on both.")
     if (free := shutil.disk_usage(settings.data_dir).free) < _LEAST_FREE_BYTES:
         raise CaptchaError(f"Only {free / 10**6:.0f} MB is free in {settings.data_dir}.")
-    return f"{engine.name} {version} takes writes, at schema {REVISION}. {free / 10**9:.1f} GB is free here."
+    return (
+        f"{engine.name} {version} is whole and takes writes, at schema {REVISION}. "
+        f"{free / 10**9:.1f} GB is free here."
+    )
 
 
 def check_models(engine: Engine, settings: Settings) -> str:
@@ -101,27 +120,27 @@ def check_pool(engine: Engine) -> str:
 
 def check_proxies(engine: Engine, url: str) -> str:
     """Ask the running server, through its public address, how a request with a forged header looks to it."""
-    if (parts := urlsplit(url)).scheme not in ("http", "https"):
+    if not url.lower().startswith(("http://", "https://")):
         raise CaptchaError("--url starts with https:// or http://.")
     probe = f"{url.rstrip('/')}/healthz/proxies?key={install_secret(engine, 'doctor')}"
     try:
         # urlopen would reuse the trusted certificates that its first call in this process loaded.
         request = Request(probe, headers={"X-Forwarded-For": _FORGED_ADDRESS})
         with build_opener().open(request, timeout=10) as reply:
-            seen = json.load(reply)
-    except (OSError, ValueError) as error:
+            seen = msgspec.json.decode(reply.read(), type=_SeenRequest)
+    except (OSError, ValueError, HTTPException) as error:
         raise CaptchaError(f"{url} does not reach this install: {first_line(error)}") from error
-    proxies = sum(address != _FORGED_ADDRESS for address in seen["forwarded"])
-    if seen["trusted"] != proxies:
+    proxies = sum(address != _FORGED_ADDRESS for address in seen.forwarded)
+    if seen.trusted != proxies:
         harm = (
             "clients can choose their address"
-            if seen["trusted"] > proxies
+            if seen.trusted > proxies
             else "visitors share one client's limits"
         )
         raise CaptchaError(
-            f"Proxies add {proxies} to X-Forwarded-For, and the server trusts {seen['trusted']}, so {harm}. "
+            f"Proxies add {proxies} to X-Forwarded-For, and the server trusts {seen.trusted}, so {harm}. "
             f"Set CAPTCHA_TRUSTED_PROXIES={proxies}, if every proxy sets that header."
         )
-    if parts.scheme == "https" and not seen["secure"]:
+    if url.lower().startswith("https:") and not seen.secure:
         raise CaptchaError("The proxy must send X-Forwarded-For and X-Forwarded-Proto, and be trusted.")
     return f"The server sees each visitor's own address. Proxies trusted: {proxies}."

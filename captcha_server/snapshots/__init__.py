@@ -1,1 +1,1 @@
-"""Backups and saved pools. Each is one SQLite file with the database's own schema."""
+"""Backups, saved pools and exports. The first two are SQLite files with the database's own schema."""

@@ -33,7 +33,7 @@ from captcha_server.pool.retirement import retire_superseded, retire_worn
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
-from captcha_server.snapshots.files import Kind, frozen, open_snapshot, write_snapshot
+from captcha_server.snapshots.files import Kind, frozen, write_snapshot
 
 ADDED, PRESENT, DISPUTED = "added", "already here", "labelled otherwise here"
 _SOURCES_A_COMMIT = 50
@@ -62,29 +62,28 @@ def save_pool(engine: Engine, path: Path) -> int:
         return connection.execute(select(func.count()).select_from(tiles).where(saved)).scalar_one()
 
 
-def load_pool(engine: Engine, settings: Settings, path: Path) -> tuple[Corpus, Counter[str]]:
-    """Add what is new, and activate its recipe. It commits as it goes, and can be run again."""
+def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Corpus, Counter[str]]:
+    """Add what is new in an open pool file, and activate its recipe. A load that was cut off can be rerun."""
     outcomes: Counter[str] = Counter()
-    with open_snapshot(path, Kind.POOL, settings.data_dir) as saved:
-        corpus = Corpus(saved.execute(select(categories.c.corpus).limit(1)).scalar_one())
-        recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved, corpus)
-        pictured = select(sources, source_pictures.c.png).join(source_pictures)
-        for chunk in saved.execute(pictured).partitions(_SOURCES_A_COMMIT):
-            with restocking(engine) as connection:
-                for source in chunk:
-                    theirs = saved.execute(
-                        select(tiles, tile_pictures.c.jpeg)
-                        .join(tile_pictures)
-                        .where(tiles.c.source_id == source.id)
-                    ).all()
-                    if not (source_id := _adopt_source(connection, source, ids)):
-                        outcomes[DISPUTED] += len(theirs)
-                        continue
-                    added = _adopt_tiles(connection, settings, source_id, recipe.id, theirs)
-                    outcomes.update({ADDED: added, PRESENT: len(theirs) - added})
-        settle(engine)
-        if corpus is Corpus.OWN:
-            _adopt_findings(engine, saved, recipe.id)
+    corpus = Corpus(saved.execute(select(categories.c.corpus).limit(1)).scalar_one())
+    recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved, corpus)
+    pictured = select(sources, source_pictures.c.png).join(source_pictures)
+    for chunk in saved.execute(pictured).partitions(_SOURCES_A_COMMIT):
+        with restocking(engine) as connection:
+            for source in chunk:
+                theirs = saved.execute(
+                    select(tiles, tile_pictures.c.jpeg)
+                    .join(tile_pictures)
+                    .where(tiles.c.source_id == source.id)
+                ).all()
+                if not (source_id := _adopt_source(connection, source, ids)):
+                    outcomes[DISPUTED] += len(theirs)
+                    continue
+                added = _adopt_tiles(connection, settings, source_id, recipe.id, theirs)
+                outcomes.update({ADDED: added, PRESENT: len(theirs) - added})
+    settle(engine)
+    if corpus is Corpus.OWN:
+        _adopt_findings(engine, saved, recipe.id)
     activate_recipe(engine, recipe)
     with engine.connect() as connection:
         chosen = chosen_recipes(connection)

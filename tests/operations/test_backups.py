@@ -1,5 +1,10 @@
+import os
+import random
+import signal
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,12 +16,18 @@ from captcha_server.db import schema
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.workshop import Workshop
 from captcha_server.snapshots import files
+from captcha_server.snapshots.checksums import append_checksum
 from captcha_server.web import create_app
 from tests.support.operators import add_operator
+from tests.support.pictures import write_files
 from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
 from tests.support.visits import Visit
 
 KEPT = ("categories", "sources", "source_pictures", "tiles", "tile_pictures", "recipes", "verdicts", "users")
+AS_SCHEMA_0005 = (
+    "DROP TABLE replies; ALTER TABLE pool_state DROP restocks; ALTER TABLE pool_state DROP restores;"
+    "UPDATE alembic_version SET version_num = '0005'"
+)
 
 
 def contents(engine):
@@ -103,7 +114,8 @@ def test_a_backup_is_of_one_moment(each_database, engine, visit, cli, tmp_path, 
 def altered(script):
     def alter(path):
         with closing(sqlite3.connect(path)) as backup:
-            backup.executescript(script)
+            backup.executescript(f"{script}; VACUUM")
+        append_checksum(path)
 
     return alter
 
@@ -127,10 +139,7 @@ def test_a_bad_file_is_named_and_changes_nothing(engine, visit, cli, tmp_path, s
 
 def test_a_backup_of_an_earlier_schema_is_migrated(engine, visit, cli, tmp_path):
     cli("backup", path := tmp_path / "backup")
-    altered(
-        "DROP TABLE replies; ALTER TABLE pool_state DROP restocks; ALTER TABLE pool_state DROP restores;"
-        "UPDATE alembic_version SET version_num = '0005'"
-    )(path)
+    altered(AS_SCHEMA_0005)(path)
     before = contents(engine)
     remove_sources(engine, "ant")
     cli("restore", path, "--replace")
@@ -138,9 +147,117 @@ def test_a_backup_of_an_earlier_schema_is_migrated(engine, visit, cli, tmp_path)
 
 
 def test_a_backup_replaces_only_a_backup(engine, cli, tmp_path):
+    add_site(engine, ["example.com"])
     (tmp_path / "notes").write_text("mine")
     assert "Choose another name" in cli("backup", tmp_path / "notes", fails=True).stderr
     assert (tmp_path / "notes").read_text() == "mine"
     cli("backup", tmp_path / "backup")
     cli("backup", tmp_path / "backup")
     assert {path.name for path in tmp_path.iterdir()} == {"backup", "data", "notes"}
+
+
+@pytest.mark.parametrize("earlier", ["whole", "damaged"])
+def test_a_backup_of_an_empty_install_replaces_no_backup_of_work(engine, cli, elsewhere, tmp_path, earlier):
+    add_site(engine, ["example.com"])
+    cli("backup", path := tmp_path / "backup")
+    if earlier == "damaged":
+        path.write_bytes(path.read_bytes()[:-1])
+    before = path.read_bytes()
+    create_app(elsewhere()[1])
+    cli("recipe", "list")
+    assert "was not replaced" in cli("backup", path, fails=True).stderr
+    assert path.read_bytes() == before
+    for _ in range(2):
+        assert "This install is empty" in cli("backup", tmp_path / "empty").stderr
+
+
+def test_a_restore_discards_no_saved_recipe_unasked(engine, cli, tmp_path):
+    cli("backup", tmp_path / "backup")
+    cli("recipe", "save", "soft")
+    assert "--replace" in cli("restore", tmp_path / "backup", fails=True).stderr
+
+
+@pytest.mark.parametrize(("write", "read"), [("backup", "restore"), ("pool save", "pool load")])
+def test_any_damage_to_a_file_is_refused_before_an_install_is_made(
+    visit, cli, tmp_path, monkeypatch, write, read
+):
+    cli(*write.split(), path := tmp_path / "file")
+    whole, rng = path.read_bytes(), random.Random(0)
+    monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "new"))
+    monkeypatch.delenv("CAPTCHA_DATABASE_URL", raising=False)
+    places = [*range(100), *range(len(whole) - 60, len(whole)), *rng.sample(range(len(whole)), 40)]
+    last_page_end, like_format_0 = len(whole) // 4096 * 4096, whole[:60] + bytes(4) + whole[64:]
+    for damaged in (
+        *(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :] for place in places),
+        whole[:last_page_end],
+        whole + b"\0",
+        like_format_0,
+        like_format_0[:last_page_end].ljust(len(whole), b"\0"),
+    ):
+        path.write_bytes(damaged)
+        assert "is damaged" in cli(*read.split(), path, fails=True).stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_backup_is_on_the_disk_before_it_replaces_the_last(engine, cli, tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "backup"
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, path.exists())))
+    cli("backup", path)
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def stopped_in(function, *arguments):
+    """Run a command that stops itself when it calls a function of snapshots.files."""
+    program = f"""
+import os, signal
+from captcha_server.cli import main
+from captcha_server.snapshots import files
+files.{function} = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
+main()
+"""
+    process = subprocess.Popen([sys.executable, "-c", program, *arguments])
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+    return process
+
+
+@pytest.mark.parametrize("command", ["backup", "pool save"])
+def test_what_a_killed_writer_left_is_removed_and_a_live_writers_is_not(visit, cli, tmp_path, command):
+    (out := tmp_path / "out").mkdir()
+    arguments = [*command.split(), out / "file"]
+    write_files(out, {".partial-release0/snapshot": b"", ".partial-personal/notes": b"mine"})
+    with stopped_in("append_checksum", *arguments) as writer:
+        try:
+            cli(*arguments)
+            assert len(list(out.glob(".partial-*/files/snapshot"))) == 1
+        finally:
+            writer.send_signal(signal.SIGKILL)
+    cli(*arguments)
+    assert {path.name for path in out.iterdir()} == {"file", ".partial-personal"}
+
+
+def test_what_a_killed_restore_left_is_removed(engine, cli, tmp_path, data_dir):
+    cli("backup", path := tmp_path / "backup")
+    altered(AS_SCHEMA_0005)(path)
+    with stopped_in("migrate", "restore", path) as restorer:
+        restorer.kill()
+    assert list(data_dir.glob(".partial-*"))
+    cli("restore", path)
+    assert not list(data_dir.glob(".partial-*"))
+
+
+def test_files_in_a_read_only_folder_are_read_and_not_replaced(visit, cli, tmp_path):
+    (out := tmp_path / "read only?%41").mkdir()
+    cli("backup", out / "backup")
+    cli("pool", "save", out / "pool")
+    for path in (*out.iterdir(), out):
+        path.chmod(0o500)
+    # Without this capability, root obeys permissions too.
+    obeying = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+    def run(*arguments):
+        command = [*obeying, sys.executable, "-m", "captcha_server", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "is read-only" in run("backup", out / "backup").stderr
+    assert "Restored" in run("restore", out / "backup", "--replace").stdout
+    assert "14 already here" in run("pool", "load", out / "pool").stdout
