@@ -1,14 +1,34 @@
 """Finding a model's files, in a local folder or on the model hub."""
 
 import json
+import logging
 import re
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from captcha_server.errors import CaptchaError, first_line
+
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    "timm/convnext_tiny.fb_in1k": "b43a6303c9fcf176d2d707478a128c2c91e93528",
+    "timm/efficientnet_b0.ra_in1k": "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+    "timm/inception_resnet_v2.tf_in1k": "836b07d7d599da247de92f148c7a07fda18afced",
+    "timm/inception_v3.tv_in1k": "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+    "timm/mobilenetv3_large_100.ra_in1k": "96f46a1c52932f27492dff66c72378eb99b443a7",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/vit_base_patch32_clip_224.openai": "a6f597a30f7b82c51704746581f9a4e41421e878",
+    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": "7e2c55630205e1266030f18370f4c6ed1a514b52",
+}
+"""The commit that each default model is pinned to, so that a change upstream cannot change a recipe."""
+
+log = logging.getLogger(__name__)
 
 
 def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str] = ()) -> Path:
@@ -27,7 +47,11 @@ def fetch_model(model: str, folder: Path | None = None, filenames: Sequence[str]
 
 def is_present(model: str, models_dir: Path | None) -> bool:
     """Whether a backbone would load without the network."""
-    found = partial(_on_disk, model, models_dir=models_dir)
+
+    def found(filename: str) -> Path | None:
+        path = _on_disk(model, filename, models_dir)
+        return path if path or models_dir else _cached(model, filename, "main")
+
     return bool((config := found("config.json")) and all(map(found, _needed_files(model, config))))
 
 
@@ -58,7 +82,14 @@ def model_file(model: str, filename: str, models_dir: Path | None) -> Path:
         return path
     if path := _local_path(model, filename, models_dir):
         raise CaptchaError(f"The model {model} needs the file {path}, which does not exist.")
-    return _download(model, filename)
+    try:
+        return _download(model, filename)
+    except CaptchaError as error:
+        # A cache that was filled without a revision must still work on a machine with no network.
+        if not (path := _cached(model, filename, "main")):
+            raise
+        log.warning("%s Using %s, which is not the pinned revision.", error, path)
+        return path
 
 
 def _local_path(model: str, filename: str, models_dir: Path | None) -> Path | None:
@@ -69,8 +100,12 @@ def _local_path(model: str, filename: str, models_dir: Path | None) -> Path | No
 def _on_disk(model: str, filename: str, models_dir: Path | None) -> Path | None:
     if path := _local_path(model, filename, models_dir):
         return path if path.is_file() else None
+    return _cached(model, filename, REVISIONS.get(model, "main"))
+
+
+def _cached(model: str, filename: str, revision: str) -> Path | None:
     try:
-        cached = try_to_load_from_cache(model, filename)
+        cached = try_to_load_from_cache(model, filename, revision=revision)
     except (OSError, ValueError):  # A malformed name or an unreadable cache: downloading names the cause.
         return None
     return Path(cached) if isinstance(cached, str) else None
@@ -78,7 +113,7 @@ def _on_disk(model: str, filename: str, models_dir: Path | None) -> Path | None:
 
 def _download(model: str, filename: str, folder: Path | None = None) -> Path:
     try:
-        return Path(hf_hub_download(model, filename, local_dir=folder))
+        return Path(hf_hub_download(model, filename, revision=REVISIONS.get(model), local_dir=folder))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = first_line(error)
         raise CaptchaError(f"Cannot download {filename} of the model {model}: {cause}") from error

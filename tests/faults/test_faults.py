@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from captcha_server.adversarial.weights import model_file
+from captcha_server.adversarial.weights import REVISIONS, model_file
 from captcha_server.background.queue import Queue
 from captcha_server.db.schema import sources, tiles
 from tests.faults.crowd import InterruptedFlowError, Visitor, crowd_at
@@ -139,7 +139,7 @@ def test_the_disk_fills(small_disk, engine, keys, log):
 def test_the_model_hub_is_unreachable(engine, keys, log, tmp_path, monkeypatch):
     models = [model.partition("@")[0] for model in (*QUICK["surrogates"], QUICK["judge"])]
     files = {
-        f"/{model}/resolve/main/{name}": model_file(model, name, None).read_bytes()
+        f"/{model}/resolve/{REVISIONS[model]}/{name}": model_file(model, name, None).read_bytes()
         for model in models
         for name in ("config.json", "model.safetensors")
     }
@@ -148,7 +148,8 @@ def test_the_model_hub_is_unreachable(engine, keys, log, tmp_path, monkeypatch):
     def hub(request):
         if (data := files.get(request.path)) is None:
             return Response(status=404)
-        return Response(data, headers={"ETag": f'"{sha256(data).hexdigest()}"', "X-Repo-Commit": "a" * 40})
+        commit = request.path.split("/")[-2]
+        return Response(data, headers={"ETag": f'"{sha256(data).hexdigest()}"', "X-Repo-Commit": commit})
 
     port = free_port()
     for name in [name for name in os.environ if name.startswith("HF_")]:
