@@ -1,20 +1,24 @@
 """oneDNN's CPU kernels for weights that never change.
 
 PyTorch's own layers lay their weights out anew at every call. These are the operators that its compiler uses
-to do that once.
+to do that once. They are private, so none is used until a trial shows that it agrees with the public one.
 """
 
+import logging
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
+from torch.nn.functional import linear, pad, pixel_shuffle, pixel_unshuffle
+from torch.nn.grad import conv2d_input
 
 type Kernel = Callable[[Tensor], Tensor]
 type Adjoint = Callable[[Tensor, torch.Size], Tensor]
 """From the gradient at a layer's output, and its input's shape, to the gradient at its input."""
+
+log = logging.getLogger(__name__)
 
 _mkldnn = torch.ops.mkldnn
 _NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
@@ -25,13 +29,19 @@ _LARGEST_INPUT, _INPUT_ZERO = 127, 128
 
 
 def are_available(device: torch.device) -> bool:
+    """Whether the float32 kernels can be used. They are known to be quicker only on x86."""
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+    return device.type == "cpu" and is_x86 and _passes(_try_floats, torch.float32)
 
 
 def have_bfloat16() -> bool:
-    """In hardware. oneDNN emulates it on older AVX-512 processors, and can be told not to use it."""
-    return torch.cpu._is_avx512_bf16_supported() and bool(_mkldnn._is_mkldnn_bf16_supported())
+    """Whether the CPU has bfloat16 in hardware, and the kernels work with it."""
+    in_hardware = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return in_hardware and _passes(_try_floats, torch.bfloat16)
+
+
+def have_eight_bits() -> bool:
+    return _passes(_try_eight_bits, torch.float32)
 
 
 def convolution(layer: nn.Conv2d) -> Kernel:
@@ -82,6 +92,43 @@ def eight_bit_product(weight: Tensor, bias: Tensor | None = None) -> Kernel:
         return outputs.mul_(steps) if bias is None else torch.addcmul(bias, outputs, steps, out=outputs)
 
     return multiply
+
+
+@cache
+def _passes(trial: Callable[[torch.dtype], None], dtype: torch.dtype) -> bool:
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            trial(dtype)
+    except Exception as error:  # A missing operator, a changed signature or a wrong result.
+        log.debug("Not using oneDNN's kernels, since %s failed in %s: %s", trial.__name__, dtype, error)
+        return False
+    return True
+
+
+def _try_floats(dtype: torch.dtype) -> None:
+    for channels, groups in ((3, 1), (8, 1), (8, 8)):
+        layer = nn.Conv2d(channels, 8, 3, stride=2, padding=1, groups=groups, dtype=dtype)
+        inputs, slope = torch.randn(2, channels, 10, 10, dtype=dtype), torch.randn(2, 8, 5, 5, dtype=dtype)
+        _check(convolution(layer)(inputs), layer(inputs))
+        expected = conv2d_input(inputs.shape, layer.weight, slope, stride=2, padding=1, groups=groups)
+        _check(convolution_adjoint(layer, dtype)(slope, inputs.shape), expected)
+    inputs, weight, bias = _linear_example(dtype)
+    _check(product(weight, bias)(inputs), linear(inputs, weight, bias))
+
+
+def _try_eight_bits(dtype: torch.dtype) -> None:
+    inputs, weight, bias = _linear_example(dtype)
+    _check(eight_bit_product(weight, bias)(inputs), linear(inputs, weight, bias), tolerance=0.05)
+
+
+def _linear_example(dtype: torch.dtype) -> list[Tensor]:
+    return [torch.randn(shape, dtype=dtype) for shape in ((2, 3, 64), (32, 64), (32,))]
+
+
+def _check(actual: Tensor, expected: Tensor, tolerance: float | None = None) -> None:
+    tolerance = tolerance or (1e-4 if expected.dtype == torch.float32 else 0.03)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * expected.abs().max().item())
 
 
 def _convolution(weight: Tensor, bias: Tensor | None, *geometry: object) -> Kernel:

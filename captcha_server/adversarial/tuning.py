@@ -14,6 +14,8 @@ from captcha_server.adversarial import kernels
 from captcha_server.adversarial.frozen_layers import pack_convolutions, quantise_linears
 from captcha_server.adversarial.tensors import gradient
 
+_FIRST_CUDA_BFLOAT16 = (8, 0)
+
 
 def freeze[Model: nn.Module](model: Model, side: int, device: torch.device) -> Model:
     """Freeze the weights, fold batch norm and go channels-last. Results stay the same in float32."""
@@ -32,15 +34,15 @@ def tune[Model: nn.Module](model: Model, side: int, device: torch.device, *, rou
     Where it is not, a `rough` model runs in 8 bits, which is good enough to step by but not to judge by.
     """
     freeze(model, side, device)
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FIRST_CUDA_BFLOAT16:
         return model.bfloat16()
-    if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if device.type == "cpu" and kernels.have_bfloat16():
         # Even where the CPU has it, bfloat16 slows some architectures, so time both.
         probe = torch.rand(2, 3, side, side)
         halved = _with_plain_attention(copy.deepcopy(model).bfloat16())
         model = min(model, halved, key=lambda candidate: _seconds(candidate, probe))
     if kernels.are_available(device):
-        if rough and next(model.parameters()).dtype == torch.float32:
+        if rough and kernels.have_eight_bits() and next(model.parameters()).dtype == torch.float32:
             quantise_linears(model, torch.rand(1, 3, side, side))
         pack_convolutions(model)
     return model

@@ -10,12 +10,14 @@ from captcha_server.adversarial.backbones import load_backbone
 from captcha_server.adversarial.frozen_layers import pack_convolutions, pack_exactly, quantise_linears
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import gradient, to_images
-from tests.support.pictures import picture
+from tests.support.smooth import picture
 
 CPU = torch.device("cpu")
 IMAGES = to_images([picture(seed, (56, 56)) for seed in range(2)], CPU)
 
-pytestmark = pytest.mark.skipif(not kernels.are_available(CPU), reason="no oneDNN on an x86 CPU")
+pytestmark = pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="not an x86 CPU"
+)
 
 
 def pairs(least, most):
@@ -67,7 +69,7 @@ def test_eight_bit_products_neither_saturate_nor_divide_by_zero(value):
 
 
 def test_without_bfloat16_a_rough_network_is_close_to_the_exact_one(monkeypatch):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    monkeypatch.setattr(kernels, "have_bfloat16", lambda: False)
     exact, rough = (
         output_and_slope(
             Network.load("timm/convnext_tiny.fb_in1k@56", CPU, None, 0.5, rough).features, IMAGES
@@ -94,3 +96,38 @@ def test_quantising_frees_a_layers_weight_unless_the_model_reads_it_directly():
     quantise_linears(model, inputs)
     assert [layer.weight.untyped_storage().nbytes() for layer in model] == [4, 4 * 256**2]
     assert cosine_similarity(model(inputs), exact).min() > 0.999
+
+
+def missing(*_):
+    raise AttributeError("'_OpNamespace' 'mkldnn' object has no such attribute")
+
+
+@pytest.mark.parametrize(
+    ("namespace", "operator"),
+    [
+        ("mkldnn", "_convolution_pointwise"),
+        ("mkldnn", "_convolution_transpose_pointwise"),
+        ("mkldnn", "_linear_pointwise"),
+        ("onednn", "qlinear_pointwise"),
+    ],
+)
+@pytest.mark.parametrize("fault", ["missing", "wrong"])
+def test_an_operator_that_is_missing_or_wrong_is_not_used(namespace, operator, fault, monkeypatch, request):
+    model = "timm/convnext_tiny.fb_in1k" if namespace == "onednn" else "timm/resnet18.a1_in1k"
+    namespace = getattr(torch.ops, namespace)
+    real, expected = getattr(namespace, operator), load_backbone(model, 56)(IMAGES)
+    monkeypatch.setattr(namespace, operator, missing if fault == "missing" else lambda *a: -real(*a))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    request.addfinalizer(kernels._passes.cache_clear)
+    kernels._passes.cache_clear()
+    assert not (kernels.are_available(CPU) and kernels.have_eight_bits())
+    torch.testing.assert_close(Network.load(f"{model}@56", CPU, rough=True).features(IMAGES), expected)
+
+
+def test_the_trials_pass_and_leave_the_random_numbers_alone():
+    kernels._passes.cache_clear()
+    state = torch.get_rng_state()
+    assert kernels.are_available(CPU)
+    assert kernels.have_eight_bits()
+    assert kernels.have_bfloat16() == torch.cpu.get_capabilities()["avx512_bf16"]
+    assert torch.equal(torch.get_rng_state(), state)

@@ -14,7 +14,7 @@ from captcha_server.adversarial.tuning import fold_batch_norm
 from captcha_server.adversarial.weights import model_file
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PRESETS
-from tests.support.pictures import picture
+from tests.support.smooth import picture
 
 CPU = torch.device("cpu")
 RESNET = "timm/resnet18.a1_in1k"
@@ -80,7 +80,7 @@ def test_a_cpu_with_bfloat16_uses_it_only_where_it_is_faster(slower, monkeypatch
         assert gradient(lambda x: model(x).sum(1), probe).any()
         return model.mean.dtype == slower
 
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    monkeypatch.setattr(tuning.kernels, "have_bfloat16", lambda: True)
     monkeypatch.setattr(tuning.kernels, "are_available", lambda _: False)
     monkeypatch.setattr(tuning, "_seconds", seconds)
     network = Network.load(f"{RESNET}@64", CPU)

@@ -23,7 +23,7 @@ from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import each, gradient, l2, to_images
 from captcha_server.recipes.schema import Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, Shaping
 from tests.support.classifiers import linear_classifier, pictures, small_convnet
-from tests.support.pictures import picture
+from tests.support.smooth import picture
 
 with warnings.catch_warnings(action="ignore"):
     import foolbox

@@ -4,18 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from captcha_server.corpus.starter import render
+from tests.support.smooth import picture
 
 PHOTOS = Path(__file__).parents[3] / "shared" / "data" / "photos"
 needs_photos = pytest.mark.skipif(not PHOTOS.is_dir(), reason="../shared/data/photos is absent")
-
-
-def picture(seed, size=(160, 120)):
-    """A smooth picture that differs for every seed and has no symmetry."""
-    blocks = np.random.default_rng(seed).integers(30, 226, (4, 5, 3), dtype=np.uint8)
-    return Image.fromarray(blocks).resize(size, Image.Resampling.BICUBIC)
 
 
 def encoded(image, kind="PNG", **options):
