@@ -43,7 +43,7 @@ def bookkeeping(data: Path) -> None:
             settle(engine)
             generator = Generator(engine, settings)
             generator.workshop.crafter = idle_crafter
-            while generator.workshop.batch.size > generator.run_batch(Corpus.OWN, count):
+            while generator.run_batch(Corpus.OWN, count) < BATCH:
                 pass  # The first questions come in a small batch of their own.
             contender = {"ours": lambda _, run=generator.run_batch, count=count: run(Corpus.OWN, count)}
             seconds, made = (each["ours"] for each in in_turns(contender, range(ROUNDS)))

@@ -14,6 +14,7 @@ from torchvision.transforms import Compose
 
 from captcha_server.adversarial import kernels
 from captcha_server.adversarial.backbones import Backbone, load_backbone
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.frozen_layers import pack_exactly
 from captcha_server.adversarial.tensors import Images, rounded, straight_through, to_images, to_pictures
 from captcha_server.adversarial.tuning import freeze
@@ -58,7 +59,7 @@ class Classifier(nn.Module):
 
 def load_classifier(name: str, device: torch.device, models_dir: Path | None = None) -> Classifier:
     """`name` is a timm name such as resnet50, OWNER/NAME on the hub, or a folder's absolute path."""
-    name = name if "/" in name else _hub_name(name)
+    name = name if "/" in name else hub_name(name)
     config = json.loads(model_file(name, "config.json", models_dir).read_bytes())
     if "pretrained_cfg" not in config or config["num_classes"] < 2:
         raise CaptchaError(f"The model {name} is not a timm classifier.")
@@ -66,15 +67,19 @@ def load_classifier(name: str, device: torch.device, models_dir: Path | None = N
     side = given["input_size"][-1]
     options = {key: given[key] for key in ("interpolation", "crop_pct", "crop_mode") if key in given}
     framing = Compose(create_transform(side, normalize=False, **options).transforms[:-1])
-    classifier = Classifier(load_backbone(name, side, models_dir), side, framing, _class_names(config))
     torch.backends.cudnn.allow_tf32 = False  # Its ten bits are coarser than the least noise.
-    freeze(classifier, side, device)
+
+    def load() -> Classifier:
+        loaded = Classifier(load_backbone(name, side, models_dir), side, framing, _class_names(config))
+        return freeze(loaded, side, device)
+
+    classifier = Batcher(f"The model {name}").run(load)
     if kernels.are_available(device):
         pack_exactly(classifier)
     return classifier
 
 
-def _hub_name(name: str) -> str:
+def hub_name(name: str) -> str:
     try:
         known = timm.get_pretrained_cfg(name.lower())
     except RuntimeError as error:  # A known architecture with an unknown tag.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import Images
 
@@ -34,7 +35,9 @@ class Learner:
     means: dict[Hashable, Tensor] = field(default_factory=dict)
 
     def fit(self, category: Hashable, examples: Images) -> None:
-        self.means[category] = self.network.features(examples).mean(0)
+        batcher = Batcher("One example of a category", lambda: len(examples))
+        parts = batcher.map(lambda rows: self.network.features(examples[list(rows)]), range(len(examples)))
+        self.means[category] = torch.cat(list(parts)).mean(0)
 
     def head(self, labels: Labels) -> Head:
         truth, decoy = (torch.stack([self.means[key] for key in keys]) for keys in zip(*labels, strict=True))

@@ -1,6 +1,7 @@
 """A backbone made ready to be a surrogate or a judge."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from captcha_server.adversarial.backbones import Backbone, load_backbone
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.tensors import Images
 from captcha_server.adversarial.tuning import tune
 from captcha_server.recipes.schema import split_model
@@ -40,9 +42,13 @@ class Network:
         models_dir: Path | None = None,
         branch_gradient: float = 1,
         rough: bool = False,
+        release: Callable[[], object] = lambda: None,
     ) -> Self:
+        """Load NAME or NAME@PIXELS. If it does not fit in memory, call `release` and try once more."""
         name, side = split_model(model)
-        return cls(load_backbone(name, side, models_dir), side, device, branch_gradient, rough)
+        return Batcher(f"The model {name}", release=release).run(
+            lambda: cls(load_backbone(name, side, models_dir), side, device, branch_gradient, rough)
+        )
 
     def features(self, images: Images) -> Tensor:
         """A unit vector for each picture."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 
+from captcha_server.adversarial.batching import Batcher, batch_size
 from captcha_server.adversarial.classifiers import Classifier
 from captcha_server.adversarial.distances import colour_noise, perceptual_distance
 from captcha_server.adversarial.perturbing import perturb
@@ -18,7 +21,7 @@ from captcha_server.errors import CaptchaError, UnusableError
 
 MAX_MEGAPIXELS = 25
 SHEET_SIDE = 300
-_BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 16 * 224**2, "cuda": 64 * 224**2}
+_BYTES_A_PIXEL = 4000  # About twice what ResNet-50 saves for its backward pass.
 
 
 @dataclass(frozen=True)
@@ -65,37 +68,47 @@ def perturb_files(
     """A report on each picture, and its row of the sheet."""
     device = classifier.backbone.mean.device
     out.mkdir(parents=True, exist_ok=True)
-    for paths in _batches(sizes, _BATCH_PIXELS[device.type], classifier.side):
-        images = to_images([_read(path) for path in paths], device)
-        targets = None if target is None else [target] * len(paths)
-        outcome = perturb(classifier, images, targets=targets, **options)
-        for row, path in enumerate(paths):
-            clean, attacked = images[row, None], outcome.images[row, None]
-            fooled, noise, saved = bool(outcome.fooled[row]), attacked - clean, _result_path(path, out)
-            pictures = [to_pictures(shown)[0] for shown in (clean, attacked, amplified(noise))]
-            if fooled:
-                pictures[1].save(saved)
-            else:
-                saved.unlink(missing_ok=True)  # An earlier run's file would pass for this one's success.
-            report = Report(
-                picture=str(path),
-                fooled=fooled,
-                before=classifier.names[outcome.before[row]],
-                after=classifier.names[outcome.after[row]],
-                l2=l2(noise).item(),
-                largest_change=round(255 * noise.abs().max().item()),
-                perceptual_distance=perceptual_distance(clean, attacked).item(),
-                colour_noise=colour_noise(clean, attacked).item(),
-                saved=str(saved) if fooled else None,
-            )
-            captions = report.before, report.after if fooled else "not fooled", f"noise, L2 {report.l2:.3f}"
-            yield report, [(c, thumbnail(p, SHEET_SIDE)) for c, p in zip(captions, pictures, strict=True)]
+    attack = partial(_perturb_batch, classifier, out, target, options)
+    for (width, height), paths in groupby(sizes, sizes.__getitem__):
+        planned = partial(_pictures_at_once, device, max(width * height, classifier.side**2))
+        for results in Batcher(f"One picture of {width}x{height} px", planned).map(attack, list(paths)):
+            yield from results
 
 
-def _batches(sizes: Mapping[Path, tuple[int, int]], pixels: int, side: int) -> Iterator[list[Path]]:
-    for (width, height), group in groupby(sizes, sizes.__getitem__):
-        paths, count = list(group), max(1, pixels // max(width * height, side**2))
-        yield from (paths[start : start + count] for start in range(0, len(paths), count))
+def _perturb_batch(
+    classifier: Classifier, out: Path, target: int | None, options: Mapping[str, Any], paths: Sequence[Path]
+) -> list[tuple[Report, list[Cell]]]:
+    images = to_images([_read(path) for path in paths], classifier.backbone.mean.device)
+    targets = None if target is None else [target] * len(paths)
+    outcome, results = perturb(classifier, images, targets=targets, **options), []
+    for row, path in enumerate(paths):
+        clean, attacked = images[row, None], outcome.images[row, None]
+        fooled, noise, saved = bool(outcome.fooled[row]), attacked - clean, _result_path(path, out)
+        pictures = [to_pictures(shown)[0] for shown in (clean, attacked, amplified(noise))]
+        if fooled:
+            pictures[1].save(saved)
+        else:
+            saved.unlink(missing_ok=True)  # An earlier run's file would pass for this one's success.
+        report = Report(
+            picture=str(path),
+            fooled=fooled,
+            before=classifier.names[outcome.before[row]],
+            after=classifier.names[outcome.after[row]],
+            l2=l2(noise).item(),
+            largest_change=round(255 * noise.abs().max().item()),
+            perceptual_distance=perceptual_distance(clean, attacked).item(),
+            colour_noise=colour_noise(clean, attacked).item(),
+            saved=str(saved) if fooled else None,
+        )
+        captions = report.before, report.after if fooled else "not fooled", f"noise, L2 {report.l2:.3f}"
+        cells = [(text, thumbnail(shown, SHEET_SIDE)) for text, shown in zip(captions, pictures, strict=True)]
+        results.append((report, cells))
+    return results
+
+
+def _pictures_at_once(device: torch.device, pixels: int) -> int:
+    at_224 = batch_size(device, cpu=4, mps=16, cuda=64, item_bytes=_BYTES_A_PIXEL * 224**2)
+    return max(1, at_224 * 224**2 // pixels)
 
 
 def _result_path(path: Path, out: Path) -> Path:

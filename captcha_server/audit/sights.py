@@ -1,12 +1,14 @@
 """Showing samples to the solvers' models, one model at a time so that only one is in memory."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from captcha_server.adversarial.batching import Batcher, batch_size
 from captcha_server.adversarial.language import name_features
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import to_images
@@ -14,7 +16,7 @@ from captcha_server.audit.samples import Sample
 from captcha_server.audit.views import FILTERS, Features, Sight
 from captcha_server.recipes.schema import split_model
 
-_PICTURES_AT_ONCE = {"cpu": 4, "mps": 32, "cuda": 128}
+_pictures_at_once = partial(batch_size, cpu=4, mps=32, cuda=128, item_bytes=20 * 10**6)
 
 
 def look(
@@ -29,18 +31,23 @@ def look(
     """`tick` hears how many pictures were just done."""
     names = sorted({name for sample in samples for name in sample.names})
     texts = name_features(split_model(model)[0], names, models_dir)
-    network, step = Network.load(model, device, models_dir), _PICTURES_AT_ONCE[device.type]
+    network = Network.load(model, device, models_dir)
+    batcher = Batcher(f"One picture for {model}", partial(_pictures_at_once, device))
     known: dict[int, Features] = {}  # Recipes share their sources.
 
-    def features(pictures: Sequence[Image.Image]) -> Features:
+    def embed(pictures: Sequence[Image.Image]) -> list[Features]:
         keys = [hash(picture.tobytes()) for picture in pictures]
-        for start in range(0, len(pictures), step):
-            chunk = dict(zip(keys[start : start + step], pictures[start : start + step], strict=True))
-            if new := {key: picture for key, picture in chunk.items() if key not in known}:
-                embedded = network.embedding(to_images(list(new.values()), device))
-                known.update(zip(new, embedded.cpu().numpy(), strict=True))
-            tick(len(keys[start : start + step]))
-        return np.array([known[key] for key in keys], float)
+        if new := {key: picture for key, picture in zip(keys, pictures, strict=True) if key not in known}:
+            embedded = network.embedding(to_images(list(new.values()), device))
+            known.update(zip(new, embedded.cpu().numpy(), strict=True))
+        return [known[key] for key in keys]
+
+    def features(pictures: Sequence[Image.Image]) -> Features:
+        rows = []
+        for part in batcher.map(embed, pictures):
+            rows += part
+            tick(len(part))
+        return np.array(rows, float)
 
     return [
         Sight(

@@ -1,6 +1,7 @@
 """A small vision-language model, asked about each tile in words."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.weights import model_folder
 from captcha_server.audit.playing import Scores, Table
 
@@ -34,7 +36,8 @@ class VisionLanguageModel:
         self._model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
             folder, dtype=torch.float32
         )
-        self._model.to(device)
+        self._batcher = Batcher(f"The model {MODEL}")
+        self._batcher.run(lambda: self._model.to(device))
         self._yes, self._no = (
             self._processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in (" Yes", " No")
         )
@@ -44,7 +47,8 @@ class VisionLanguageModel:
         scores = np.zeros(table.asked.shape)
         for row, picture in enumerate(pictures):
             questions = table.asked[row].nonzero()[0]
-            scores[row, questions] = self._ask(picture, [table.names[question] for question in questions])
+            names = [table.names[question] for question in questions]
+            scores[row, questions] = self._batcher.run(partial(self._ask, picture, names))
             tick()
         return scores
 

@@ -5,14 +5,17 @@ import io
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
+import torch
 from msgspec.structs import replace
 from PIL import Image
 from sqlalchemy import select
 
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, l2, to_images
 from captcha_server.audit.gate import MODELS
@@ -69,15 +72,11 @@ def sweep(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
     for alpha in ALPHAS:
         made = workshop.make(replace(chosen, alpha=alpha), wanted, pause)
         ways, (clean, tiles) = [wanted[key] for key in made], _pair(bench, list(made), list(made.values()))
-        asked = {category for way in ways for category in way}
-        faint = workshop.crafter(replace(least, alpha=alpha), asked, pause).craft(clean, ways, pause)
-        fooled = (
-            workshop.learner(chosen.judge, asked, pause, chosen.branch_gradient).head(ways).lean(faint) < 0
-        )
+        faint, fooled = _least_noise(bench, replace(least, alpha=alpha), clean, ways, pause)
         leans = _leans(bench, chosen, tiles, ways).values()
         row = {
             "alpha": alpha,
-            "least_l2": float(l2(faint - clean).mean()) if fooled.all() else None,
+            "least_l2": float(l2(faint - clean).mean()) if fooled else None,
             "l2": float(l2(tiles - clean).mean()),
             "colour_noise": sum(candidate.colour_noise for candidate in made.values()) / len(made),
             "lean": sum(leans) / len(leans) if leans else None,
@@ -110,7 +109,7 @@ def play(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
             [s for way, n in askable(Counter(ways.values())).items() for s in spare[way][:n]], names
         ).draw()
         workshop = bench.generator.workshop
-        pause = _stepping(bench, chosen, math.ceil(len(grid.source_ids) / workshop.batch.size))
+        pause = _stepping(bench, chosen, math.ceil(len(grid.source_ids) / workshop.batcher(chosen).size))
         made = workshop.make(chosen, {key: ways[key] for key in grid.source_ids}, pause)
         jpegs = {key: candidate.jpeg for key, candidate in made.items()}
     return {
@@ -151,11 +150,43 @@ def _pair(bench: Bench, source_ids: list[int], candidates: list[Candidate]) -> t
 
 def _leans(bench: Bench, recipe: Recipe, tiles: Images, ways: list[Direction]) -> dict[str, float]:
     """Where small models that the recipe never saw put the tiles: 1 at the truth and -1 at the decoy."""
-    asked, workshop = {category for way in ways for category in way}, bench.generator.workshop
-    return {
-        model: float(workshop.learner(model, asked, bench.progress).head(ways).lean(tiles).mean())
-        for model in [model for model in MODELS if not recipe.has_seen(model)][:_OPINIONS]
-    }
+    unseen = [model for model in MODELS if not recipe.has_seen(model)][:_OPINIONS]
+    return {model: float(_lean(bench, model, tiles, ways).mean()) for model in unseen}
+
+
+def _lean(
+    bench: Bench, model: str, tiles: Images, ways: list[Direction], branch_gradient: float = 1
+) -> torch.Tensor:
+    asked = {category for way in ways for category in way}
+    learner = bench.generator.workshop.learner(model, asked, bench.progress, branch_gradient)
+    return _by_rows(
+        Batcher(f"One tile for {model}", lambda: len(ways)),
+        lambda some, their_ways: learner.head(their_ways).lean(some),
+        tiles,
+        ways,
+    )
+
+
+def _least_noise(
+    bench: Bench, recipe: Recipe, clean: Images, ways: list[Direction], pause: Callable[[], None]
+) -> tuple[Images, bool]:
+    """Return the pictures with the least noise that fools the one surrogate, and whether all of them do."""
+    workshop, asked = bench.generator.workshop, {category for way in ways for category in way}
+    craft = partial(workshop.crafter(recipe, asked, pause).craft, pause=pause)
+    faint = _by_rows(workshop.batcher(recipe), craft, clean, ways)
+    return faint, bool((_lean(bench, recipe.surrogates[0], faint, ways, recipe.branch_gradient) < 0).all())
+
+
+def _by_rows(
+    batcher: Batcher,
+    work: Callable[[Images, list[Direction]], torch.Tensor],
+    images: Images,
+    ways: list[Direction],
+) -> torch.Tensor:
+    def some(rows: Sequence[int]) -> torch.Tensor:
+        return work(images[list(rows)], [ways[row] for row in rows])
+
+    return torch.cat(list(batcher.map(some, range(len(ways)))))
 
 
 def _stepping(bench: Bench, recipe: Recipe, batches: int, extra_steps: int = 0) -> Callable[[], None]:

@@ -1,9 +1,11 @@
 """Suggesting a category for each unsorted picture. It is model-labelled until the operator confirms it."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from sqlalchemy import Engine, select
 
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.language import SIGLIP, name_features
 from captcha_server.adversarial.networks import Network
@@ -30,10 +32,11 @@ def suggest_categories(
     device, texts = choose_device(settings.device), name_features(SIGLIP, names, settings.models_dir)
     assert texts is not None
     network = Network.load(SIGLIP, device, settings.models_dir)
-    for start in range(0, len(unsorted), _PICTURES_AT_ONCE):
+
+    def suggest(source_ids: Sequence[int]) -> int:
         with engine.connect() as connection:
-            if not (pictures := load_pictures(connection, unsorted[start : start + _PICTURES_AT_ONCE])):
-                continue
+            if not (pictures := load_pictures(connection, source_ids)):
+                return len(source_ids)
         likeness = network.embedding(to_images(list(pictures.values()), device)).cpu() @ texts.T
         confidences, choices = (_LOGITS_A_COSINE * likeness).softmax(1).max(1)
         with engine.begin() as connection:
@@ -43,6 +46,10 @@ def suggest_categories(
                 category_id = ensure_category(connection, Corpus.UNSORTED, names[choice])
                 still_unsorted = sources.update().where(sources.c.id == source_id, in_corpus(Corpus.UNSORTED))
                 connection.execute(still_unsorted.values(category_id=category_id, confidence=confidence))
-        progress((start + len(pictures)) / len(unsorted))
+        return len(source_ids)
+
+    batcher = Batcher(f"One picture for {SIGLIP}", lambda: _PICTURES_AT_ONCE)
+    for done in accumulate(batcher.map(suggest, unsorted)):
+        progress(done / len(unsorted))
     with editing(engine):  # Drops the suggestions that no picture has any more.
         return len(unsorted)

@@ -1,10 +1,12 @@
 """Judging a tile as a visitor would receive it: after encoding."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from PIL import Image
 
+from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.distances import clarity, colour_noise
 from captcha_server.adversarial.heads import Labels
@@ -32,6 +34,16 @@ class Candidate:
 
 
 def examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) -> list[Candidate]:
+    """Encode the tiles and measure what decodes. It may share the device with the next batch's crafting."""
+
+    def some(rows: Sequence[int]) -> list[Candidate]:
+        return _examine(crafter, clean[list(rows)], crafted[list(rows)], [labels[row] for row in rows])
+
+    parts = Batcher("Judging one tile", lambda: len(labels)).map(some, range(len(labels)))
+    return [candidate for part in parts for candidate in part]
+
+
+def _examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) -> list[Candidate]:
     encoded = [encode(picture, crafter.recipe) for picture in to_pictures(crafted)]
     decoded = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in encoded], clean.device)
     measures = clarity(clean, decoded), colour_noise(clean, decoded), crafter.lean(decoded, labels)

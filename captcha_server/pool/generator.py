@@ -18,7 +18,6 @@ from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db import restocking
 from captcha_server.db.schema import Corpus, sources
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.batches import ShrunkError
 from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, rejections_by, sources_of
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
@@ -97,13 +96,10 @@ class Generator:
         if corpus is Corpus.STARTER and not inventory.serves:
             # These protect nothing, and one stubborn category could hold up a first start for minutes.
             saved = replace(saved, recipe=structs.replace(saved.recipe, max_lean=math.inf))
-        size = self.workshop.batch.size * self.workshop.batches_a_claim
+        size = self.workshop.batcher(saved.recipe).size * self.workshop.batches_a_claim
         jobs = claim_jobs(self._engine, inventory, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):
-            try:
-                candidates = self.workshop.make(saved.recipe, {j.source_id: j.direction for j in jobs}, pause)
-            except ShrunkError:
-                return 0
+            candidates = self.workshop.make(saved.recipe, {j.source_id: j.direction for j in jobs}, pause)
             made = [(job, candidates[job.source_id]) for job in jobs if job.source_id in candidates]
             with restocking(self._engine) as connection:
                 in_id_order = sorted(made, key=lambda pair: pair[0].source_id)

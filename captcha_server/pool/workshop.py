@@ -3,15 +3,16 @@
 import ctypes
 import logging
 import platform
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from itertools import chain
 
 from sqlalchemy import Engine, select
 
+from captcha_server.adversarial.batching import Batcher, batch_size
 from captcha_server.adversarial.crafting import Crafter
-from captcha_server.adversarial.devices import choose_device, tiles_at_once
+from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.heads import Learner
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import Images, to_images
@@ -19,12 +20,13 @@ from captcha_server.balance import Direction
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db.schema import sources
 from captcha_server.pool.admission import Candidate, examine
-from captcha_server.pool.batches import BatchSize
+from captcha_server.pool.batches import limit_after_kill, noting_batch
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
 _EXAMPLES_A_HEAD = 8
 _MODELS_KEPT = 8
+_BYTES_A_TILE = 200 * 10**6  # Several times what the default recipe saves for its backward pass.
 _CUDA_BATCHES_A_CLAIM = 4  # Or the GPU would idle while every batch is planned and encoded.
 
 log = logging.getLogger(__name__)
@@ -35,10 +37,17 @@ class Workshop:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.device = choose_device(settings.device)
-        self.batch = BatchSize(settings, tiles_at_once(self.device))
         self.batches_a_claim = _CUDA_BATCHES_A_CLAIM if self.device.type == "cuda" else 1
         self._engine, self._settings = engine, settings
         self._loaded = lru_cache(_MODELS_KEPT)(self._load)
+        self._limit_after_kill = limit_after_kill(settings)
+        self._batchers: dict[Hashable, Batcher] = {}
+
+    def batcher(self, *recipes: Recipe) -> Batcher:
+        """Return the batcher for these recipes. A heavy recipe must not shrink another's batches."""
+        noting = partial(noting_batch, self._settings)
+        new = Batcher("One tile of this recipe", self._tiles_at_once, self.release, noting)
+        return self._batchers.setdefault(recipes, new)
 
     def release(self) -> None:
         self._loaded.cache_clear()
@@ -56,20 +65,20 @@ class Workshop:
         labels = {key: way for key, way in wanted.items() if key in pictures and set(way) <= set(examples)}
         if not labels:
             return {}
-        keys, size = list(labels), min(len(labels), self.batch.size)
-        *earlier, last = (keys[start : start + size] for start in range(0, len(keys), size))
+        keys = list(labels)
 
         def craft(batch: Sequence[int]) -> Callable[[], list[Candidate]]:
-            """Returns what is left to do, which can go on beside the next batch's crafting."""
+            """Craft a batch. Return a function that waits for its candidates."""
+            crafter = self.crafter(recipe, examples, pause)
             clean = to_images([pictures[key] for key in batch], self.device)
             ways = [labels[key] for key in batch]
-            return partial(examine, crafter, clean, crafter.craft(clean, ways, pause), ways)
+            finish = partial(examine, crafter, clean, crafter.craft(clean, ways, pause), ways)
+            # All but the last are encoded while the next is crafted.
+            return finish if batch[-1] == keys[-1] else encoder.submit(finish).result
 
-        with self.batch.in_hand(size), ThreadPoolExecutor(1) as encoder:
-            crafter = self.crafter(recipe, examples, pause)
-            encoding = [encoder.submit(craft(batch)) for batch in earlier]
-            final = craft(last)()
-            return dict(zip(keys, chain(*(batch.result() for batch in encoding), final), strict=True))
+        with ThreadPoolExecutor(1) as encoder:
+            waiting = list(self.batcher(recipe).map(craft, keys))
+            return dict(zip(keys, chain.from_iterable(wait() for wait in waiting), strict=True))
 
     def crafter(self, recipe: Recipe, categories: Collection[int], pause: Callable[[], object]) -> Crafter:
         return Crafter(
@@ -101,8 +110,15 @@ class Workshop:
         self, model: str, branch_gradient: float, rough: bool
     ) -> tuple[Learner, dict[int, Sequence[int]]]:
         log.info("Loading %s on %s. Its first use downloads it.", model, self.device)
-        network = Network.load(model, self.device, self._settings.models_dir, branch_gradient, rough)
+        models_dir = self._settings.models_dir
+        network = Network.load(model, self.device, models_dir, branch_gradient, rough, self.release)
         return Learner(network), {}
+
+    def _tiles_at_once(self) -> int:
+        # A GPU needs a large batch, or it waits for Python to launch its kernels.
+        fitting = batch_size(self.device, cpu=6, mps=24, cuda=256, item_bytes=_BYTES_A_TILE)
+        size = self._settings.batch_size or fitting
+        return min(size, self._limit_after_kill or size)
 
     def _examples(self, categories: Collection[int]) -> dict[int, Sequence[int]]:
         first = select(sources.c.id).order_by(sources.c.pixel_digest).limit(_EXAMPLES_A_HEAD)

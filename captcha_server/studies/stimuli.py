@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -38,13 +39,14 @@ def prepare(bench: Bench, study_id: int) -> None:
         plan = study.plan or plan_now(connection, study.design)
         connection.execute(this.values(plan=msgspec.to_builtins(plan)))
         made = set(connection.scalars(select(stimuli.c.source).where(stimuli.c.study_id == study_id)))
-    study, size = study._replace(plan=plan), bench.generator.workshop.batch.size
+    study = study._replace(plan=plan)
+    batcher = bench.generator.workshop.batcher(*(each.recipe for each in study.design.conditions))
     noisy, clean = _sources_of(study.design, plan)
     for keys, conditions in ((noisy, len(study.design.names)), (clean, 1)):
         missing = [key for key in keys if key not in made]
-        for start in range(0, len(missing), size):
-            _store(bench, study, _render(bench, study, missing[start : start + size], conditions))
-            made.update(missing[start : start + size])
+        for rows in batcher.map(partial(_render, bench, study, conditions=conditions), missing):
+            _store(bench, study, rows)
+            made.update(row["source"] for row in rows)
             bench.progress(len(made) / (len(noisy) + len(clean)))
     _store(bench, study, [], stage=Stage.READY)
 

@@ -1,5 +1,7 @@
 """These need only the engine and no download: `pytest --noconftest tests/engine/test_devices.py`."""
 
+import re
+
 import pytest
 import timm
 import torch
@@ -46,6 +48,26 @@ def test_auto_prefers_an_accelerator_and_an_absent_one_is_named():
     assert choose_device("auto").type == best
     with pytest.raises(CaptchaError, match="cuda:99"):
         choose_device("cuda:99")
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or torch.backends.mps.is_available(), reason="a working GPU")
+def test_a_gpu_that_is_counted_but_cannot_compute_is_passed_over_with_the_reason(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # As NVML does with a driver that is too old.
+    assert choose_device("auto").type == "cpu"
+    assert re.search(r"Not using cuda:0.*(driver|CUDA)", caplog.text)
+    with pytest.raises(CaptchaError, match=r"failed a trial computation: .*(driver|CUDA)"):
+        choose_device("cuda")
+
+
+@pytest.mark.skipif(
+    not (hasattr(torch.backends, "python_native") and torch.backends.python_native.triton.available),
+    reason="this PyTorch sends nothing to Triton",
+)
+def test_no_matrix_product_goes_to_triton_which_needs_a_compiler():
+    torch.backends.python_native.triton.enabled = True
+    assert "_native/registry.py" in torch._C._dispatch_dump("aten::bmm")
+    choose_device("auto")
+    assert "_native/registry.py" not in torch._C._dispatch_dump("aten::bmm")
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])

@@ -182,7 +182,7 @@ def test_a_batch_shrinks_until_it_fits_in_memory(engine, generator, monkeypatch,
     assert sizes[:3] == [6, 3, 1]
 
 
-def test_a_batch_is_encoded_while_the_next_is_crafted(engine, generator, monkeypatch):
+def test_a_batch_is_encoded_while_the_next_is_crafted(engine, settings, generator, monkeypatch):
     add_pictures(engine, {"ant": 6, "bee": 6})
     craft, lean, crafts, meeting = (
         Crafter.craft,
@@ -203,7 +203,8 @@ def test_a_batch_is_encoded_while_the_next_is_crafted(engine, generator, monkeyp
 
     monkeypatch.setattr(Crafter, "craft", crafting)
     monkeypatch.setattr(Crafter, "lean", judging)
-    generator.workshop.batch.size, generator.workshop.batches_a_claim = 5, 4
+    generator = Generator(engine, replace(settings, pool_depth=6, batch_size=5))
+    generator.workshop.batches_a_claim = 4
     assert generator.run_batch(Corpus.OWN) == 12
     made = dict(rows(engine, select(tiles.c.source_id, tile_pictures.c.jpeg).join(tile_pictures)))
     served = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in made.values()], generator.workshop.device)
