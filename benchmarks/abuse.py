@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from benchmarks.client import Client, hashes_of, solved, tile_labels
 from captcha_server.challenges.difficulty import DIFFICULTIES
-from captcha_server.challenges.puzzles import Puzzle
+from captcha_server.challenges.proof_of_work import ProofOfWork
 from captcha_server.challenges.sites import add_site
 from captcha_server.db import open_database
 from captcha_server.settings import Settings, read_settings
@@ -76,9 +76,7 @@ def attack(bot: Bot, client: Client, settings: Settings, speed: float) -> Tally:
 
     def buy(path: str, **fields: object) -> dict:
         task = client.post("/widget/puzzle")["task"]
-        work = solved(task)
-        while (reply := client.post(path, **work, **fields)).get("error") == "rate-limited":
-            wait(0.5)
+        reply = client.post(path, **solved(task), **fields)
         tally.grid_hashes += hashes_of(task) * ("error" not in reply)
         return reply
 
@@ -127,7 +125,7 @@ def main() -> None:
     blocks = bytes(64 * 10**6)
     sha256_seconds = min(timeit.repeat(lambda: hashlib.sha256(blocks), number=1, repeat=5)) / 10**6
     argon2_seconds = min(
-        timeit.repeat(lambda: Puzzle("argon2id", "s" * 20, 8).accepts(0), number=1, repeat=20)
+        timeit.repeat(lambda: ProofOfWork("", "argon2id", "s" * 20, 0).accepts(0), number=1, repeat=20)
     )
     proof_seconds = argon2_seconds * real.proof_hashes * DIFFICULTIES[arguments.difficulty].proof_work
     print(f"SHA-256: {1e-6 / sha256_seconds:.0f} million a second. Argon2id: {1000 * argon2_seconds:.1f} ms")

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Engine, select
 
-from captcha_server.challenges.puzzles import SOLUTIONS, Puzzle
+from captcha_server.challenges.proof_of_work import SOLUTIONS, ProofOfWork
 from captcha_server.db.schema import categories, sources, tile_pictures, tiles
 
 
@@ -26,8 +26,10 @@ def hashes_of(task: dict[str, Any]) -> int:
 
 
 def solved(task: dict[str, Any]) -> dict[str, Any]:
-    puzzle = Puzzle(task["algorithm"], task["salt"], hashes_of(task))
-    return {"puzzle": task["id"], "solution": list(islice(filter(puzzle.accepts, count()), SOLUTIONS))}
+    return {
+        "puzzle": task["id"],
+        "solution": list(islice(filter(ProofOfWork(**task).accepts, count()), SOLUTIONS)),
+    }
 
 
 class Client:

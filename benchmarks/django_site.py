@@ -5,9 +5,8 @@ import os
 import warnings
 
 import django
-from django.conf import settings
-
 from captcha_server.web.front import Front
+from django.conf import settings
 
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"  # Its views run on the event loop, as ours do.
 logging.disable(logging.WARNING)  # It warns of its test mode in every process.

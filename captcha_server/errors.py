@@ -41,7 +41,9 @@ def first_line(error: object) -> str:
 def cause_of(error: BaseException) -> str:
     """The first line of a database driver's own message, without the statement that SQLAlchemy adds."""
     cause = getattr(error, "orig", None) or error
-    return str(DamageError(first_line(cause))) if is_damage(cause) else first_line(cause)
+    if is_damage(cause):
+        return str(DamageError(first_line(cause).partition(" with text ")[0]))  # The text may be a secret.
+    return first_line(cause)
 
 
 def database_failure(error: BaseException) -> str:
@@ -53,4 +55,5 @@ def database_failure(error: BaseException) -> str:
 def is_damage(error: BaseException) -> bool:
     """Say whether a database driver's error means that stored data is damaged."""
     in_sqlite = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-    return in_sqlite or getattr(error, "sqlstate", None) in ("XX001", "XX002")
+    in_postgresql = getattr(error, "sqlstate", None) in ("XX001", "XX002")
+    return in_sqlite or in_postgresql or str(error).startswith("Could not decode to UTF-8")

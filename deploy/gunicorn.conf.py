@@ -5,6 +5,6 @@ from captcha_server.web.server import gunicorn_options
 
 globals().update(gunicorn_options(read_settings()))
 
-wsgi_app = "captcha_server.web.front:create_front()"
+wsgi_app = "captcha_server.web:create_app()"
 bind = "127.0.0.1:8000"
 workers = 2  # One a core.

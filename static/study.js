@@ -7,6 +7,7 @@ const ENDINGS = {
   withdrawn: "You have withdrawn. Your responses are deleted.",
   abandoned: "You were away for a long time, and your place went to someone else.",
   declined: "You have not taken part, and nothing was recorded.",
+  crowded: "Several people on your network are taking part now. Please try again when one of them has finished.",
   full: "The study has no free place at the moment.",
   closed: "The study is not open.",
 };
@@ -108,7 +109,7 @@ const withdrawal = new Promise((resolve) => {
 
 for (let message = kept.unsent ?? {}; ; ) {
   const screen = await send(message);
-  const outside = ["consent", "declined", "full", "closed", "withdrawn"].includes(screen.screen);
+  const outside = ["consent", "declined", "full", "crowded", "closed", "withdrawn"].includes(screen.screen);
   element("withdraw").hidden = outside;
   const next = ({ consent: askConsent, trial, questions: askQuestions }[screen.screen] ?? end)(screen);
   message = await (outside ? next : Promise.race([next, withdrawal]));

@@ -4,7 +4,6 @@ import time
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings as hypothesis_settings
-from msgspec.structs import replace
 
 from captcha_server.cli import main
 from captcha_server.db import open_database
@@ -54,11 +53,13 @@ def each_database(request, data_dir, monkeypatch):
 
 
 @pytest.fixture
-def settings(request):
+def settings(request, monkeypatch):
     if "each_database" in request.fixturenames:
         request.getfixturevalue("each_database")
     marked = request.node.get_closest_marker("settings")
-    return replace(read_settings(), **(marked.kwargs if marked else {}))
+    for name, value in marked.kwargs.items() if marked else ():
+        monkeypatch.setenv(f"CAPTCHA_{name.upper()}", str(value))  # So that a real server gets them too.
+    return read_settings()
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def engine(settings):
 def app(engine, settings):
     app = create_app(settings)
     yield app
-    app.extensions["gate"].ledger.flush()
+    app.extensions["install"].flow.counters.flush()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from captcha_server.audit.report import Rate, Result
 from captcha_server.balance import GRID_SIZE
-from captcha_server.challenges.grids import Deck
+from captcha_server.challenges.grids import Sampler
 from captcha_server.db.service import ServedSource
 
 GRIDS = 40_000
@@ -42,8 +42,11 @@ class Table:
     @classmethod
     def dealt(cls, sources: Sequence[ServedSource], names: Sequence[str], grids: int = GRIDS) -> Self:
         """Drawn by the code that draws for visitors."""
-        deck, rng = Deck(sources, {index: (name, {}) for index, name in enumerate(names)}), random.Random(0)
-        drawn = [deck.draw(rng) for _ in range(grids)]
+        sampler, rng = (
+            Sampler(sources, {index: (name, {}) for index, name in enumerate(names)}),
+            random.Random(0),
+        )
+        drawn = [sampler.draw(rng) for _ in range(grids)]
         category, decoy = np.array([(source.category, source.decoy) for source in sources]).T
         question = category[[grid.source_ids[grid.answer[0]] for grid in drawn]]
         return cls(names, category, decoy, question, np.array([grid.source_ids for grid in drawn]))

@@ -10,6 +10,7 @@ from sqlalchemy.exc import OperationalError
 
 from captcha_server.audit.gate import keep_gate
 from captcha_server.background.presence import report_presence
+from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db.schema import Corpus, recipes
 from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.errors import CaptchaError
@@ -37,6 +38,10 @@ class Stocker:
         book = {saved.id: saved for saved in list_recipes(self._engine)}
         with self._engine.connect() as connection:
             chosen = chosen_recipes(connection)
+            demo_waits = not servable(connection, Corpus.STARTER).recipe_for()
+            sites_wait = not servable(connection, corpus).recipe_for()
+        if demo_waits and not sites_wait and self._stock_demo(default, pause):
+            return True
         for recipe_id in sorted(chosen, key=lambda key: (key <= self._last, key)):
             if self._stock(corpus, book[recipe_id], pause):
                 return True
@@ -46,7 +51,12 @@ class Stocker:
             # The active recipe cannot take over, so the one that serves instead needs worn tiles renewed.
             return self._stock(corpus, book[stand_in], pause)
         retire_superseded(self._engine, corpus, chosen)
-        return False
+        return demo_waits and corpus is Corpus.OWN and self._stock_demo(default, pause)
+
+    def _stock_demo(self, saved: SavedRecipe, pause: Callable[[], object]) -> bool:
+        """The demo shows no private picture, so it needs a few starter tiles beside the operator's own."""
+        ensure_starter_corpus(self._engine)
+        return self._stock(Corpus.STARTER, saved, pause)
 
     def _stock(self, corpus: Corpus, saved: SavedRecipe, pause: Callable[[], object]) -> bool:
         until, rest = self._rests.get(saved.id, (0, _FIRST_REST / 2))

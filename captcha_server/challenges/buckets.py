@@ -1,7 +1,7 @@
-"""Leaky buckets in the database, so that every worker and machine counts together.
+"""Leaky buckets, which count recent events. They are in the database, so that all workers count together.
 
-A row holds the time at which its bucket will have drained. Pouring is one atomic statement, and a row whose
-time has passed says nothing and can go.
+A row holds the time at which its bucket will be empty. Adding to it is one atomic statement, and a row whose
+time has passed can be deleted.
 """
 
 import time
@@ -18,63 +18,76 @@ from captcha_server.db.upserts import dialect_insert
 
 class Bucket(NamedTuple):
     key: str
-    seconds_a_drop: float
-    brim: float
-    """What is poured above this level is lost, so that recovery takes a bounded time."""
+    seconds_a_unit: float
+    """How long one unit takes to drain."""
+    capacity: float
+    """What is added above this level is lost, so that recovery takes a bounded time."""
 
 
-def levels(connection: Connection, wanted: Sequence[Bucket]) -> list[float]:
-    keys = {f"key{place}": bucket.key for place, bucket in enumerate(wanted)}
-    return _levels(wanted, dict(_reading(len(wanted)).rows(connection, keys)), time.time())
+def read_levels(connection: Connection, wanted: Sequence[Bucket]) -> dict[Bucket, float]:
+    keys = {f"key{index}": bucket.key for index, bucket in enumerate(wanted)}
+    return _levels(wanted, _reading(len(wanted)).rows(connection, keys), time.time())
 
 
-def pour(connection: Connection, drops: Mapping[Bucket, float]) -> list[float]:
+def add_units(connection: Connection, units: Mapping[Bucket, float]) -> dict[Bucket, float]:
     """Add to each bucket, or take from it, and return the new levels. The caller commits or rolls back."""
     now, values = time.time(), dict[str, object]()
-    # In one order, or two workers could deadlock.
-    for place, (bucket, count) in enumerate(sorted(drops.items())):
+    # Rows are locked in one order, or two workers could deadlock.
+    for index, (bucket, count) in enumerate(sorted(units.items())):
         values |= {
-            f"key{place}": bucket.key,
-            f"poured_at{place}": now,
-            f"drained_at{place}": now + count * bucket.seconds_a_drop,
-            f"ceiling{place}": now + bucket.brim * bucket.seconds_a_drop,
+            f"key{index}": bucket.key,
+            f"changed_at{index}": now,
+            f"drained_at{index}": now + count * bucket.seconds_a_unit,
+            f"ceiling{index}": now + bucket.capacity * bucket.seconds_a_unit,
         }
-    return _levels(list(drops), dict(_pouring(len(drops)).rows(connection, values)), now)
+    return _levels(list(units), _adding(len(units)).rows(connection, values), now)
 
 
 def forget_drained(connection: Connection) -> None:
-    # Skipping rows in use keeps this from deadlocking with a pour on PostgreSQL.
-    drained = (
-        select(buckets.c.key).where(buckets.c.drained_at < time.time()).with_for_update(skip_locked=True)
+    """Delete empty buckets, and let those drain again that a clock which was set back left in the future."""
+    now = time.time()
+    # Skipping rows in use keeps this from deadlocking with `add_units` on PostgreSQL.
+    unused = select(buckets.c.key).with_for_update(skip_locked=True)
+    connection.execute(buckets.delete().where(buckets.c.key.in_(unused.where(buckets.c.drained_at < now))))
+    connection.execute(
+        buckets.update()
+        .where(buckets.c.key.in_(unused.where(buckets.c.changed_at > now)))
+        .values(changed_at=now, drained_at=buckets.c.drained_at - buckets.c.changed_at + now)
     )
-    connection.execute(buckets.delete().where(buckets.c.key.in_(drained)))
 
 
-def _levels(wanted: Sequence[Bucket], drained_at: Mapping[str, float], now: float) -> list[float]:
+def _levels(
+    wanted: Sequence[Bucket], rows: Sequence[tuple[str, float, float]], now: float
+) -> dict[Bucket, float]:
+    # A clock that is behind the last change must not make a bucket fuller than that change left it.
+    seconds = {key: max(0, drained_at - max(now, changed_at)) for key, changed_at, drained_at in rows}
     # Rounded, because times this large leave a level of 1 a little over or under.
-    return [round(max(0, drained_at.get(b.key, 0) - now) / b.seconds_a_drop, 3) for b in wanted]
+    return {bucket: round(seconds.get(bucket.key, 0) / bucket.seconds_a_unit, 3) for bucket in wanted}
+
+
+_STATE = buckets.c["key", "changed_at", "drained_at"]
 
 
 @cache
 def _reading(count: int) -> Prepared:
-    keys = [bindparam(f"key{place}", type_=Text) for place in range(count)]
-    return Prepared(lambda _: select(buckets.c.key, buckets.c.drained_at).where(buckets.c.key.in_(keys)))
+    keys = [bindparam(f"key{index}", type_=Text) for index in range(count)]
+    return Prepared(lambda _: select(*_STATE).where(buckets.c.key.in_(keys)))
 
 
 @cache
-def _pouring(count: int) -> Prepared:
+def _adding(count: int) -> Prepared:
     def build(dialect: str) -> ClauseElement:
         rows = [
-            {c.name: bindparam(f"{c.name}{place}", type_=c.type) for c in buckets.c} for place in range(count)
+            {c.name: bindparam(f"{c.name}{index}", type_=c.type) for c in buckets.c} for index in range(count)
         ]
         insert = dialect_insert(dialect, buckets).values(rows)
         least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
-        new = insert.excluded
-        drained_at = least(
-            new.ceiling, greatest(buckets.c.drained_at, new.poured_at) + new.drained_at - new.poured_at
-        )
-        return insert.on_conflict_do_update(
-            index_elements=[buckets.c.key], set_={"drained_at": drained_at, "poured_at": new.poured_at}
-        ).returning(buckets.c.key, buckets.c.drained_at)
+        old, new = buckets.c, insert.excluded
+        seconds_left = greatest(0, old.drained_at - greatest(old.changed_at, new.changed_at))
+        changes = {
+            "drained_at": least(new.ceiling, new.drained_at + seconds_left),
+            "changed_at": new.changed_at,
+        }
+        return insert.on_conflict_do_update(index_elements=[old.key], set_=changes).returning(*_STATE)
 
     return Prepared(build)

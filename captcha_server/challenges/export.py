@@ -5,20 +5,20 @@ from pathlib import Path
 
 from sqlalchemy import Engine, select
 
-from captcha_server.challenges.dealer import Dealer
+from captcha_server.challenges.pool_cache import PoolCache
 from captcha_server.challenges.refusals import RefusedError
-from captcha_server.challenges.sites import DEMO_SITE
+from captcha_server.challenges.sites import ANY_SITE
 from captcha_server.db.schema import source_pictures
 from captcha_server.errors import CaptchaError
 
 
 def export_challenges(engine: Engine, folder: Path, count: int) -> int:
     """Assemble challenges as for visitors, counting no showings. Returns how many tiles they use."""
-    dealer, written, lines = Dealer(), set(), []
+    pool, written, lines = PoolCache(), set(), []
     with engine.connect() as connection:
         for _ in range(count):
             try:
-                grid, jpegs = dealer.deal(connection, DEMO_SITE)
+                grid, jpegs = pool.draw(connection, ANY_SITE)
             except RefusedError as error:
                 raise CaptchaError(
                     "The pool cannot form a challenge yet. Run `generate` or `serve` first, "

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,18 +24,21 @@ class Grid:
     answer: list[int]
     """The places of the tiles that show the category."""
     recipe_id: int
+    is_private: bool
 
 
-class Deck:
-    """Every question of one corpus, with its true sources and its decoy ones."""
+class Sampler:
+    """Draws grids from every question of one corpus, with its true sources and its decoy ones."""
 
     def __init__(
         self,
         served: Sequence[ServedSource],
         names: Mapping[int, tuple[str, Mapping[str, str]]],
         recipe_id: int = 0,
+        is_private: bool = False,
     ) -> None:
         self._served, self._names, self._recipe_id = served, names, recipe_id
+        self.is_private = is_private
         self._questions: dict[int, list[ServedSource]] = defaultdict(list)
         for source in served:
             self._questions[source.category].append(source)
@@ -46,7 +49,7 @@ class Deck:
         rows = connection.execute(select(categories.c.id, categories.c.name, categories.c.translations))
         names = {category_id: (name, translations) for category_id, name, translations in rows}
         recipe_id, served = serving(connection, corpus, chosen)
-        return cls(served, names, recipe_id or 0)
+        return cls(served, names, recipe_id or 0, corpus is Corpus.OWN)
 
     def __bool__(self) -> bool:
         return bool(self._served)
@@ -58,6 +61,12 @@ class Deck:
             drawn = rng.sample(self._questions[question], GRID_SIZE)
             if answer := [place for place, source in enumerate(drawn) if source.category == question]:
                 tile_ids = [rng.choice(source.tile_ids) for source in drawn]
+                source_ids = [source.id for source in drawn]
                 return Grid(
-                    *self._names[question], [source.id for source in drawn], tile_ids, answer, self._recipe_id
+                    *self._names[question], source_ids, tile_ids, answer, self._recipe_id, self.is_private
                 )
+
+
+def wrong_places(answer: Collection[int], selected: Collection[int]) -> list[int]:
+    """The tiles that were selected wrongly or left out. An answer passes only if there are none."""
+    return sorted(set(answer) ^ set(selected))

@@ -1,29 +1,33 @@
-"""What an attempt costs, given the recent past of its client and of its site.
+"""What an attempt costs, given the recent past of its client, of the client's network and of its site.
 
-An attempt counts as a failure from the moment its grid is released. A pass takes that back with interest, so
-people who mostly pass never build up a debt, however many of them share an address.
+An attempt counts as a failure from the moment its grid is sent. A pass takes back more than that, so people
+who mostly pass never build up failures, however many of them share an address.
+
+Nobody is refused a grid, since a bot could then lock out the people who share its address. Attempts get
+dearer instead, up to a price that a phone can still pay.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from captcha_server.challenges.buckets import Bucket, levels, pour
+from captcha_server.challenges.buckets import Bucket, add_units, read_levels
+from captcha_server.challenges.difficulty import Difficulty
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
-
-FORGIVEN_A_SITE = 3
-SITE_SECONDS_A_FAILURE = 15
+from captcha_server.challenges.traffic import HOUR
+from captcha_server.challenges.visitors import Client
+from captcha_server.settings import Settings
 
 _FREE_FAILURES = 2
-_MOST_WORK = 32
-_SITE_FAILURES_AT_ONE_GRID = 50
+_NETWORK_FAILURES_AT_ONE_GRID, _SITE_FAILURES_AT_ONE_GRID = 24, 50
+_SITE_SECONDS_A_FAILURE = 15
+_FORGIVEN_A_CLIENT, _FORGIVEN_A_CROWD = 2, 3
 _CLIENT_BURST = 600
-_SITE_BURST = 6000
-_LOAD_A_DOUBLING = 1000
-_FORGIVEN_A_CLIENT = 2
-_HOUR = 3600
+_CLIENT_GRIDS_A_DOUBLING, _CROWD_GRIDS_A_DOUBLING = 100, 1000
+_MOST_DOUBLINGS, _MOST_DOUBLINGS_IN_A_FLOOD = 5, 7
 
 
 @dataclass(frozen=True)
@@ -33,60 +37,142 @@ class Terms:
     grids: int
 
 
-class Limits:
-    """For one client on one site. A client's record follows it across sites, which share their pictures."""
+class _Measure(NamedTuple):
+    """One thing that is counted for a client, for its network and for the site.
 
-    def __init__(self, site: Site, client: str) -> None:
-        self._level = site.level
-        self._client, self._sitekey = client, site.sitekey
-        # Keys begin with their owner, so that one owner's rows share a page.
-        self._client_failures = Bucket(f"{client} failures", seconds_a_drop=60, brim=30)
-        self._site_failures = Bucket(f"{site.sitekey} failures", SITE_SECONDS_A_FAILURE, brim=120)
-        self._client_rate = Bucket(f"{client} grids", seconds_a_drop=0.5, brim=2 * _CLIENT_BURST)
-        self._site_load = Bucket(f"{site.sitekey} grids", seconds_a_drop=0.02, brim=2 * _SITE_BURST)
+    A client above its share is counted for itself alone, and a network above its share is not counted for the
+    site. Each bucket drains faster than the one inside it, so one client can never set its network's terms,
+    nor one network the site's.
+    """
+
+    client: Bucket
+    network: Bucket
+    site: Bucket
+    client_share: float
+    network_share: float
 
     @property
-    def _quotas(self) -> dict[Bucket, float]:
-        return {
-            Bucket(
-                f"{self._client} proofs {self._sitekey}", _HOUR / self._level.proofs_a_client, math.inf
-            ): 1,
-            Bucket(f"{self._sitekey} proofs", _HOUR / self._level.proofs_a_site, math.inf): 1,
-        }
+    def buckets(self) -> tuple[Bucket, Bucket, Bucket]:
+        return self.client, self.network, self.site
+
+    def not_counted_in(self, levels: dict[Bucket, float]) -> tuple[Bucket, ...]:
+        if levels[self.client] > self.client_share:
+            return self.network, self.site
+        return (self.site,) if levels[self.network] > self.network_share else ()
+
+
+class Limits:
+    """The limits on one client's grids at one site.
+
+    The records of clients and networks follow them across sites, because sites share their pictures.
+    """
+
+    def __init__(self, sitekey: str, client: Client, difficulty: Difficulty) -> None:
+        self._difficulty = difficulty
+        # Keys begin with their owner, so that one owner's rows share a page.
+        self._failures = _Measure(
+            Bucket(f"{client.address} failures", seconds_a_unit=60, capacity=30),
+            Bucket(f"{client.network} network failures", seconds_a_unit=30, capacity=60),
+            Bucket(f"{sitekey} failures", _SITE_SECONDS_A_FAILURE, capacity=120),
+            client_share=8,
+            network_share=_NETWORK_FAILURES_AT_ONE_GRID,
+        )
+        self._grids = _Measure(
+            Bucket(f"{client.address} grids", seconds_a_unit=0.5, capacity=1400),
+            Bucket(f"{client.network} network grids", seconds_a_unit=0.1, capacity=6000),
+            Bucket(f"{sitekey} grids", seconds_a_unit=0.02, capacity=12_000),
+            client_share=50,
+            network_share=100,
+        )
 
     def terms(self, connection: Connection) -> Terms:
-        return self._terms(*levels(connection, [self._client_failures, self._site_failures, self._site_load]))
+        return self._terms(read_levels(connection, [*self._failures.buckets, *self._grids.buckets]))
 
-    def attempt(self, connection: Connection, *, failure: bool) -> tuple[Terms, Terms]:
-        """Count a grid, and return the terms before and after it. Roll back if this raises."""
-        drops = {self._client_failures: failure, self._site_failures: failure, self._site_load: 1}
-        client, site, load, rate = pour(connection, {**drops, self._client_rate: 1})
-        # A flood on a site turns away only those who have been failing, so it locks no newcomer out.
-        if rate > _CLIENT_BURST or (load > _SITE_BURST and client > _FREE_FAILURES + 2):
-            raise RefusedError(Reason.RATE_LIMITED, retry_after=2)
-        return self._terms(client - failure, site - failure, load - 1), self._terms(client, site, load)
+    def count_attempt(self, connection: Connection, *, failure: bool) -> tuple[Terms, Terms]:
+        """Count a grid, and return the terms before and after it. The caller commits."""
+        units = dict.fromkeys(self._failures.buckets, int(failure)) | dict.fromkeys(self._grids.buckets, 1)
+        after = add_units(connection, units)
+        before = {bucket: level - units[bucket] for bucket, level in after.items()}
+        # Adding first and taking back after keeps the rows locked, so that no burst outruns its share.
+        excess = [*self._failures.not_counted_in(after), *self._grids.not_counted_in(after)]
+        if excess:
+            after |= add_units(connection, {bucket: -units[bucket] for bucket in excess})
+        return self._terms(before), self._terms(after)
 
-    def forgive(self, connection: Connection, grids: int = 1) -> None:
+    def count_pass(self, connection: Connection, grids: int = 1) -> None:
         """Two grids earn twice as much, or a crowd that was stepped up would fail too often to step down."""
-        credits = {self._client_failures: _FORGIVEN_A_CLIENT, self._site_failures: FORGIVEN_A_SITE}
-        pour(connection, {bucket: -grids * credit for bucket, credit in credits.items()})
+        forgiven = _FORGIVEN_A_CLIENT, _FORGIVEN_A_CROWD, _FORGIVEN_A_CROWD
+        add_units(connection, {b: -grids * n for b, n in zip(self._failures.buckets, forgiven, strict=True)})
 
-    def check_proof_quotas(self, connection: Connection) -> None:
-        self._refuse_over_quota([level + 1 for level in levels(connection, list(self._quotas))])
-
-    def use_proof_quotas(self, connection: Connection) -> None:
-        """Roll back if this raises."""
-        self._refuse_over_quota(pour(connection, self._quotas))
-
-    def _refuse_over_quota(self, used: list[float]) -> None:
-        wait = max(
-            level * bucket.seconds_a_drop - _HOUR for bucket, level in zip(self._quotas, used, strict=True)
+    def _terms(self, levels: dict[Bucket, float]) -> Terms:
+        failures, grids = self._failures, self._grids
+        crowd_fails = (
+            levels[failures.network] > _NETWORK_FAILURES_AT_ONE_GRID
+            or levels[failures.site] > _SITE_FAILURES_AT_ONE_GRID
         )
+        for_failing = max(0, levels[failures.client] - _FREE_FAILURES) / 2 + 2 * crowd_fails
+        for_load = max(levels[grids.network], levels[grids.site]) / _CROWD_GRIDS_A_DOUBLING
+        for_flooding = max(0, levels[grids.client] - _CLIENT_BURST) / _CLIENT_GRIDS_A_DOUBLING
+        doublings = min(for_failing + for_load, _MOST_DOUBLINGS) + for_flooding
+        stepped_up = crowd_fails or levels[failures.client] > self._difficulty.one_grid_until
+        return Terms(work=2 ** min(doublings, _MOST_DOUBLINGS_IN_A_FLOOD), grids=2 if stepped_up else 1)
+
+
+class ProofQuotas:
+    """The passes an hour that the route without pictures gives to a client, to its network and in all."""
+
+    def __init__(self, site: Site, client: Client) -> None:
+        an_hour = {
+            f"{client.address} proofs {site.sitekey}": site.level.proofs_a_client,
+            f"{client.network} network proofs {site.sitekey}": site.level.proofs_a_network,
+            f"{site.sitekey} proofs": site.level.proofs_a_site,
+        }
+        self._buckets = [Bucket(key, HOUR / quota, math.inf) for key, quota in an_hour.items()]
+        self._is_open = site.proof_route
+
+    def check(self, connection: Connection) -> None:
+        levels = read_levels(connection, self._buckets)
+        self._refuse_excess({bucket: level + 1 for bucket, level in levels.items()})
+
+    def use(self, connection: Connection) -> None:
+        """Count one pass. Roll back if this raises."""
+        self._refuse_excess(add_units(connection, dict.fromkeys(self._buckets, 1)))
+
+    def _refuse_excess(self, levels: dict[Bucket, float]) -> None:
+        if not self._is_open:
+            raise RefusedError(Reason.QUOTA_SPENT)
+        wait = max(level * bucket.seconds_a_unit - HOUR for bucket, level in levels.items())
         if wait > 0:
             raise RefusedError(Reason.QUOTA_SPENT, retry_after=math.ceil(wait))
 
-    def _terms(self, client_failures: float, site_failures: float, load: float) -> Terms:
-        besieged = site_failures > _SITE_FAILURES_AT_ONE_GRID
-        doublings = max(0, client_failures - _FREE_FAILURES) / 2 + 2 * besieged + load / _LOAD_A_DOUBLING
-        stepped_up = besieged or client_failures > self._level.one_grid_until
-        return Terms(work=min(2**doublings, _MOST_WORK), grids=2 if stepped_up else 1)
+
+class WayIn(NamedTuple):
+    """What a token costs a patient bot with many addresses, on an otherwise idle site."""
+
+    name: str
+    core_seconds: float
+    tokens_an_hour: float
+
+
+_GUESSING = 0.0022
+_SHA256_A_SECOND, _ARGON2_SECONDS = 31e6, 0.0085  # Native code on one core, from benchmarks/abuse.py.
+
+
+def ways_in(settings: Settings, site: Site, difficulty: Difficulty, solver_rate: float | None) -> list[WayIn]:
+    """The cheapest first. A solver's model is not counted, since it need score each tile only once."""
+    grids = 1 if difficulty.one_grid_until >= 0 else 2
+    ways = []
+    for name, rate in (("Guessing", _GUESSING), ("The audit's best solver", solver_rate)):
+        if rate:
+            passing = rate**grids
+            failures_an_attempt = 1 - _FORGIVEN_A_CROWD * grids * passing
+            attempts = (
+                HOUR / _SITE_SECONDS_A_FAILURE / failures_an_attempt if failures_an_attempt > 0 else math.inf
+            )
+            ways.append(
+                WayIn(name, grids * settings.grid_hashes / _SHA256_A_SECOND / passing, attempts * passing)
+            )
+    if site.proof_route:
+        seconds = settings.proof_hashes * site.level.proof_work * _ARGON2_SECONDS
+        ways.append(WayIn("The route without pictures", seconds, site.level.proofs_a_site))
+    return sorted(ways, key=lambda way: way.core_seconds)

@@ -1,8 +1,10 @@
+"""Why a visitor's or a site's request is refused."""
+
 from enum import StrEnum
 
 
 class Reason(StrEnum):
-    """Why a request is refused. The second group are siteverify's error codes, as hCaptcha spells them."""
+    """The second group are siteverify's error codes, as hCaptcha spells them."""
 
     BAD_REQUEST = "bad-request"
     INVALID_SITEKEY = "invalid-sitekey"
@@ -14,7 +16,6 @@ class Reason(StrEnum):
     WRONG_SOLUTION = "wrong-solution"
     MORE_WORK = "more-work"
     TOO_SOON = "too-soon"
-    RATE_LIMITED = "rate-limited"
     QUOTA_SPENT = "quota-spent"
     DATABASE_UNAVAILABLE = "database-unavailable"
     INTERNAL_ERROR = "internal-error"

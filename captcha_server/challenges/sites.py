@@ -19,7 +19,7 @@ from sqlalchemy.exc import IntegrityError
 
 from captcha_server.challenges.difficulty import DEFAULT_DIFFICULTY, DIFFICULTIES, Difficulty
 from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import sites
+from captcha_server.db.schema import Corpus, sites
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
 
@@ -38,6 +38,9 @@ _SITES = select(
 )
 _BY_SITEKEY = Prepared(lambda _: _SITES.where(sites.c.sitekey == bindparam("sitekey")))
 _BY_SECRET = Prepared(lambda _: _SITES.where(sites.c.secret_digest == bindparam("digest")))
+_DIFFICULTIES_IN_USE = Prepared(
+    lambda _: select(sites.c.difficulty).where(sites.c.sitekey != DEMO_SITEKEY).distinct()
+)
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,19 @@ class Site:
     @property
     def gets_starter(self) -> bool:
         """Anyone can claim any of a site's hostnames, so one real hostname makes the whole site real."""
-        return self.allow_starter or all(map(_is_local, self.hostnames))
+        return self.allow_starter or all(map(is_local, self.hostnames))
+
+    @property
+    def corpora(self) -> tuple[Corpus, ...]:
+        """Where its pictures come from, in order. Anyone can use the demo, so it shows no private picture."""
+        if self.sitekey == DEMO_SITEKEY:
+            return (Corpus.STARTER,)
+        return (Corpus.OWN, Corpus.STARTER) if self.gets_starter else (Corpus.OWN,)
 
 
 DEMO_SITE = Site(DEMO_SITEKEY, [], allow_starter=True)
+ANY_SITE = Site("", [], allow_starter=True)
+"""Stands for a site that takes whatever pictures the install has."""
 
 
 def parse_hostname(text: str) -> str:
@@ -90,12 +102,13 @@ def add_site(engine: Engine, hostnames: Sequence[str], **options: Any) -> tuple[
     return site, secret
 
 
-def ensure_demo_site(engine: Engine) -> str:
-    """The demo's secret."""
-    secret = install_secret(engine, "demo")
+def ensure_demo_site(engine: Engine) -> None:
     with suppress(IntegrityError):
-        _insert(engine, DEMO_SITE, secret)
-    return secret
+        _insert(engine, DEMO_SITE, demo_secret(engine))
+
+
+def demo_secret(engine: Engine) -> str:
+    return install_secret(engine, "demo")
 
 
 def list_sites(engine: Engine) -> list[Site]:
@@ -139,6 +152,11 @@ def site_by_sitekey(connection: Connection, sitekey: str) -> Site | None:
 def site_by_secret(connection: Connection, secret: str) -> Site | None:
     rows = _BY_SECRET.rows(connection, {"digest": _digest(secret)})
     return _site(*rows[0]) if rows else None
+
+
+def strictest_difficulty(connection: Connection) -> str:
+    in_use = [difficulty for (difficulty,) in _DIFFICULTIES_IN_USE.rows(connection)]
+    return str(max(in_use, key=list(DIFFICULTIES).index, default=DEFAULT_DIFFICULTY))
 
 
 def _site(
@@ -200,7 +218,7 @@ def _within(hostname: str, domain: str) -> bool:
     return hostname == domain or hostname.endswith(f".{domain}")
 
 
-def _is_local(hostname: str) -> bool:
+def is_local(hostname: str) -> bool:
     try:
         return ipaddress.ip_address(hostname).is_loopback
     except ValueError:

@@ -3,58 +3,44 @@
 import hashlib
 import ipaddress
 import socket
-import time
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
 
-from sqlalchemy import Connection
+from captcha_server.challenges.sites import parse_hostname
 
-from captcha_server.challenges.refusals import Reason, RefusedError
-from captcha_server.challenges.sites import Site, parse_hostname, site_by_sitekey
-from captcha_server.challenges.tickets import Seal, Ticket
+_IPV4_BYTES = 4
 
 
-@dataclass(frozen=True)
-class Visitor:
+class Client(NamedTuple):
+    """Keyed hashes that stand for a visitor's address, which is never stored."""
+
+    address: str
+    """Of an IPv4 address or an IPv6 /64."""
+    network: str
+    """Of the IPv4 /24 or the IPv6 /48 around it, which is the most that one subscriber usually has."""
+
+
+class Visitor(NamedTuple):
     sitekey: str
     hostname: str
-    """As `parse_hostname` gives it."""
-    client: str
-    """As `client_hash` gives it."""
-
-    def site(self, connection: Connection) -> Site:
-        site = site_by_sitekey(connection, self.sitekey)
-        if site is None:
-            raise RefusedError(Reason.INVALID_SITEKEY)
-        if not site.allows(self.hostname):
-            raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
-        return site
-
-    def ticket[Kind: Ticket](self, kind: type[Kind], seconds: float, **fields: object) -> Kind:
-        expires_at = time.time() + seconds
-        return kind(sitekey=self.sitekey, hostname=self.hostname, expires_at=expires_at, **fields)  # type: ignore[arg-type]
-
-    def opened[Kind: Ticket](self, seal: Seal[Kind], text: str) -> Kind:
-        """A live ticket for this site and page. Addresses change, so any client may bring it."""
-        ticket = seal.open(text)
-        if ticket is None or (ticket.sitekey, ticket.hostname) != (self.sitekey, self.hostname):
-            raise RefusedError(Reason.INVALID_CHALLENGE)
-        if ticket.expired:
-            raise RefusedError(Reason.EXPIRED_CHALLENGE)
-        return ticket
+    """The host page's, as `parse_hostname` gives it."""
+    client: Client
 
 
-def client_hash(secret: str, address: str) -> str:
-    """A keyed hash of an IPv4 address or an IPv6 /64. Whatever is not an address counts as one client."""
-    try:
-        network = socket.inet_pton(socket.AF_INET, address)  # The usual case, twenty times faster.
-    except OSError, ValueError:
-        network = _network(address)
-    return hashlib.blake2b(network, key=secret.encode(), digest_size=12).hexdigest()
+def client_at(secret: str, address: str) -> Client:
+    """Whatever is not an address counts as one client."""
+    packed = _packed(address)
+    prefixes = (packed, packed[:3]) if len(packed) == _IPV4_BYTES else (packed[:8], packed[:6])
+    return Client(
+        *(hashlib.blake2b(prefix, key=secret.encode(), digest_size=12).hexdigest() for prefix in prefixes)
+    )
 
 
-def _network(address: str) -> bytes:
+def _packed(address: str) -> bytes:
+    with suppress(OSError, ValueError):
+        return socket.inet_pton(socket.AF_INET, address)  # The usual case, twenty times faster.
     try:
         parsed = ipaddress.ip_address(parse_hostname(address))  # Some proxies add a port.
     except ValueError:
         return b""
-    return (getattr(parsed, "ipv4_mapped", None) or parsed).packed[:8]
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).packed

@@ -20,8 +20,9 @@ class OneLineFailures(click.Group):
                 raise  # Click ends quietly when the reader of a pipe has left.
             raise click.ClickException(redact(str(error))) from error
         except click.ClickException as error:
-            error.message = redact(error.message)  # It quotes what was typed.
-            raise
+            if (said := error.format_message()) == redact(said):
+                raise
+            raise click.UsageError(redact(said)) from None  # Click quotes what was typed.
         except click.exceptions.Exit, click.Abort:
             raise  # So that --help does not load SQLAlchemy to try the next clause.
         except (DBAPIError, sqlite3.Error) as error:

@@ -10,11 +10,12 @@ import click
 lazy from sqlalchemy import Engine
 lazy from tqdm import tqdm
 
-from captcha_server.errors import NoInstallError
+from captcha_server.errors import DamageError, NoInstallError
 from captcha_server.redaction import redact
 from captcha_server.settings import Settings, read_settings
 lazy from captcha_server.db import open_database
 lazy from captcha_server.operators.changes import COMMAND_LINE, log_change
+lazy from captcha_server.snapshots.contents import find_damaged_content
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -27,6 +28,7 @@ def open_install(*, changing: bool = False, creating: bool = False) -> tuple[Eng
     settings, context = read_settings(), click.get_current_context()
     engine = open_database(settings, create=creating)
     context.call_on_close(engine.dispose)
+    context.with_resource(_naming_damage(engine))
     if changing:
         context.with_resource(_logged(engine, context))
     return engine, settings
@@ -43,6 +45,18 @@ def open_install_or_blank() -> tuple[Engine, Settings]:
     engine = open_database(Settings(data_dir=folder))
     context.call_on_close(engine.dispose)
     return engine, settings
+
+
+@contextmanager
+def _naming_damage(engine: Engine) -> Iterator[None]:
+    """A damaged row can raise what looks like a bug, so look for one before a traceback is shown."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        with engine.connect() as connection:
+            if damage := find_damaged_content(connection):
+                raise DamageError(damage) from error
+        raise
 
 
 @contextmanager

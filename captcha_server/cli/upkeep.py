@@ -33,7 +33,10 @@ def backup(file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Discard what this install holds now.")
 def restore(file: Path, replace: bool) -> None:
-    """Put a backup in place, on either kind of database. The server can go on running."""
+    """Put a backup in place, on either kind of database.
+
+    The server can go on running, unless the database is damaged. A damaged one is kept under another name.
+    """
     settings = read_settings()
     with open_snapshot(file, Kind.BACKUP, settings.data_dir) as saved:
         if damaged := backups.set_aside_if_damaged(settings, replace=replace):

@@ -1,15 +1,15 @@
 import re
-import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 lazy from psycopg import ProgrammingError
 lazy from psycopg.conninfo import make_conninfo
 
 from captcha_server.db.schema import REVISION, pool_state
+from captcha_server.db.sqlite import PatientConnection
 from captcha_server.errors import CaptchaError, NoInstallError
 from captcha_server.redaction import register_secret
 from captcha_server.settings import Settings
@@ -125,21 +125,13 @@ def postgresql_conninfo(url: URL) -> str:
 def connect(url: URL) -> Engine:
     options = {"hide_parameters": True, "pool_size": 8, "max_overflow": 8, "pool_use_lifo": True}
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, connect_args={"timeout": 30}, **options)
-        event.listen(engine, "connect", _configure_sqlite)
-        return engine
+        return create_engine(url, connect_args={"factory": PatientConnection}, **options)
     try:
         engine = create_engine(url, pool_pre_ping=True, **options)
     except ImportError as error:
         raise CaptchaError("PostgreSQL needs its driver: install with the [postgresql] extra.") from error
     postgresql_conninfo(url)  # It refuses an unknown option, which the driver would quote.
     return engine
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.executescript(
-        "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864"
-    )
 
 
 def revision_of(engine: Engine) -> str | None:

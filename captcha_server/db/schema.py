@@ -20,7 +20,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
@@ -215,7 +215,7 @@ sites = Table(
     _column("created_at", Double),
 )
 
-# Puzzles, challenges and tokens that were used, until they would have expired anyway. A ticket has one
+# Proofs of work, challenges and tokens that were used, until they would have expired anyway. A ticket has one
 # expiry, so the key is as unique as its nonce, and rows that are written together share a page.
 spent = Table(
     "spent",
@@ -226,12 +226,20 @@ spent = Table(
     sqlite_with_rowid=False,
 )
 
-# Recent attempts, by site and by a keyed hash of the client. See challenges/buckets.py.
+# One row. See challenges/tickets.py.
+ticket_era = Table(
+    "ticket_era",
+    metadata,
+    _column("number", Integer, primary_key=True, autoincrement=False),
+    _column("forgotten_until", Double),
+)
+
+# Recent attempts, by site and by keyed hashes of the client and its network. See challenges/buckets.py.
 buckets = Table(
     "buckets",
     metadata,
     _column("key", Text, primary_key=True),
-    _column("poured_at", Double),
+    _column("changed_at", Double),
     _column("drained_at", Double),
     _column("ceiling", Double),
     sqlite_with_rowid=False,
@@ -246,7 +254,7 @@ traffic = Table(
     *(_column(name, BigInteger) for name in TRAFFIC_COUNTS),
 )
 
-# Every worker's API replies since the install began. See challenges/replies.py.
+# Every worker's API replies since the install began. See challenges/counters.py.
 replies = Table(
     "replies",
     metadata,
@@ -318,6 +326,9 @@ participants = Table(
     _column("place", Integer),
     _column("seen_at", Double),
     _optional_json("answers"),
+    # Keyed hashes, kept only while the participant is active, so that nobody can hold every slot.
+    Column("client", Text),
+    Column("network", Text),
 )
 
 # A row is made when its trial is sent, and filled in once.

@@ -20,7 +20,7 @@ from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, l2, to_images
 from captcha_server.audit.gate import MODELS
 from captcha_server.balance import Direction, askable
-from captcha_server.challenges.grids import Deck
+from captcha_server.challenges.grids import Sampler
 from captcha_server.corpus.readiness import directions_of
 from captcha_server.db.schema import categories, source_pictures, tile_pictures
 from captcha_server.db.service import ServedSource, in_service
@@ -96,7 +96,7 @@ def play(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
             in_service(connection, corpus, s.id) for s in list_recipes(bench.engine) if s.recipe == chosen
         )
         if served := next(filter(None, pools), None):
-            grid = Deck(served, names).draw()
+            grid = Sampler(served, names).draw()
             stored = connection.execute(
                 select(tile_pictures).where(tile_pictures.c.tile_id.in_(grid.tile_ids))
             )
@@ -105,7 +105,7 @@ def play(bench: Bench, recipe: dict[str, Any], turn: int) -> dict[str, Any]:
         ways, spare = _all_sources(bench), defaultdict(list)
         for source_id, way in ways.items():
             spare[way].append(ServedSource(source_id, *way, [source_id]))
-        grid = Deck(
+        grid = Sampler(
             [s for way, n in askable(Counter(ways.values())).items() for s in spare[way][:n]], names
         ).draw()
         workshop = bench.generator.workshop

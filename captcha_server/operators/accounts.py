@@ -11,7 +11,7 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import IntegrityError
 
-from captcha_server.challenges.buckets import Bucket, pour
+from captcha_server.challenges.buckets import Bucket, add_units
 from captcha_server.db.schema import secrets, sign_ins, users
 from captcha_server.db.upserts import upsert
 from captcha_server.errors import CaptchaError
@@ -88,14 +88,15 @@ def is_set_up_key(engine: Engine, key: str) -> bool:
 
 
 def check_password(engine: Engine, name: str, password: str, client: str, *, known_browser: bool) -> bool:
-    """A browser that has signed in as this user before skips the user's limit, so nobody can lock it out."""
+    """A browser that has signed in as this user before has a limit of its own, so nobody can lock it out."""
     name = name.strip().casefold()
-    limits = {Bucket(f"sign-in {client}", 60, 2 * _TRIES_A_CLIENT): _TRIES_A_CLIENT}
+    whose = f"{client} known as {_digest(name)}" if known_browser else client
+    limits = {Bucket(f"sign-in {whose}", 60, 2 * _TRIES_A_CLIENT): _TRIES_A_CLIENT}
     if not known_browser:
         limits[Bucket(f"sign-in as {_digest(name)}", 60, 2 * _TRIES_A_USER)] = _TRIES_A_USER
     with engine.begin() as connection:
-        tries = pour(connection, dict.fromkeys(limits, 1))
-        if any(used > allowed for used, allowed in zip(tries, limits.values(), strict=True)):
+        tries = add_units(connection, dict.fromkeys(limits, 1))
+        if any(used > allowed for used, allowed in zip(tries.values(), limits.values(), strict=True)):
             raise ThrottledError("Too many attempts. Wait a minute, then try again.")
         stored = connection.scalar(select(users.c.password_hash).where(users.c.name == name))
     if stored is None:
@@ -106,7 +107,7 @@ def check_password(engine: Engine, name: str, password: str, client: str, *, kno
     except VerificationError:
         return False
     with engine.begin() as connection:
-        pour(connection, dict.fromkeys(limits, -1))
+        add_units(connection, dict.fromkeys(limits, -1))
     return True
 
 

@@ -19,7 +19,14 @@ from captcha_server.errors import CaptchaError, DamageError
 from captcha_server.settings import Settings
 from captcha_server.snapshots.files import Kind, copy_rows, frozen, open_snapshot, write_snapshot
 
-_LEFT_IN_PLACE = {schema.spent, schema.buckets, schema.sign_ins, schema.generators, schema.replies}
+_LEFT_IN_PLACE = {
+    schema.spent,
+    schema.ticket_era,
+    schema.buckets,
+    schema.sign_ins,
+    schema.generators,
+    schema.replies,
+}
 _EVERYTHING = {table: true() for table in metadata.sorted_tables if table not in _LEFT_IN_PLACE} | {
     schema.secrets: schema.secrets.c.name == "studies",  # Participants are known by it.
     schema.sites: schema.sites.c.sitekey != DEMO_SITEKEY,

@@ -3,10 +3,11 @@
 import io
 
 from sqlalchemy import Connection, select
+from sqlalchemy.exc import DBAPIError
 lazy from PIL import Image
 
 from captcha_server.db.schema import categories, metadata, source_pictures, sources, stimuli, tile_pictures
-from captcha_server.errors import first_line
+from captcha_server.errors import is_damage
 lazy from captcha_server.corpus.sources import digest
 
 _ROWS_AT_ONCE = 500
@@ -20,8 +21,10 @@ def find_damaged_content(connection: Connection) -> str | None:
             with connection.execute(select(table), execution_options=_STREAMED) as rows:
                 for _ in rows:
                     pass
-        except (ValueError, TypeError) as error:
-            return f"a row of {table.name} is unreadable ({first_line(error)})"
+        except (ValueError, TypeError, DBAPIError) as error:
+            if isinstance(error, DBAPIError) and not is_damage(error.orig or error):
+                raise
+            return f"a row of {table.name} is unreadable"
     return _damaged_source(connection) or _damaged_tile(connection)
 
 

@@ -66,6 +66,10 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     ] = 0
 
     places: Annotated[int, Meta(ge=1, le=5000, description="Most participants")] = 24
+    one_room: Annotated[
+        bool,
+        Meta(description="One network, such as a classroom's, may hold every place at once"),
+    ] = False
     idle_minutes: Annotated[
         int, Meta(ge=1, le=10_080, description="Silence after which a place goes to another")
     ] = 30

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Row, select
 
 from captcha_server.audit.report import Rate
 from captcha_server.corpus.readiness import directions_of
-from captcha_server.db.schema import Corpus, categories, stimuli, studies
+from captcha_server.db.schema import Corpus, categories, participants, stimuli, studies
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes, save_recipe
 from captcha_server.recipes.variation import converted
@@ -120,6 +120,9 @@ def set_open(engine: Engine, study_id: int, is_open: bool) -> None:
         study = locked_study(connection, study_id)
         if not (study.is_frozen or (is_open and study.stage == Stage.READY)):
             raise CaptchaError("Make the stimuli first." if is_open else "The study has not opened.")
+        if not is_open:
+            theirs = participants.update().where(participants.c.study_id == study_id)
+            connection.execute(theirs.values(client=None, network=None))
         stage = Stage.OPEN if is_open else Stage.CLOSED
         connection.execute(studies.update().where(studies.c.id == study_id).values(stage=stage))
 

@@ -8,10 +8,12 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection, Engine, func, select
 
 from captcha_server.balance import GRID_SIZE
-from captcha_server.challenges.buckets import Bucket, pour
+from captcha_server.challenges.buckets import Bucket, add_units
+from captcha_server.challenges.visitors import Client
 from captcha_server.db.schema import responses, stimuli
 from captcha_server.studies.design import RATING_POINTS
 from captcha_server.studies.places import (
+    CrowdedError,
     Participant,
     Standing,
     give_place,
@@ -28,7 +30,7 @@ Place = Annotated[int, Meta(ge=0, lt=GRID_SIZE)]
 Side = Annotated[int, Meta(ge=0, le=100_000)]
 PlatformId = Annotated[str, Meta(pattern=r"^[!-~]{0,100}\Z")]
 
-_JOINS_AN_HOUR = 300  # From one address: a lecture hall, but no flood.
+_JOINS_AN_HOUR = 300  # From one network: a lecture hall, but no flood.
 
 
 class Response(Struct):
@@ -59,15 +61,16 @@ class Message(Struct):
     ) = None
 
 
-def advance(engine: Engine, study: Study, digest: str, client: str, message: Message) -> Screen:
+def advance(engine: Engine, study: Study, digest: str, client: Client, message: Message) -> Screen:
     """Record what the message brings, and return what to show next."""
     with engine.begin() as connection:
         if message.action == "consent":
-            [joins] = pour(
-                connection, {Bucket(f"joins {client}", 3600 / _JOINS_AN_HOUR, 2 * _JOINS_AN_HOUR): 1}
-            )
-            if joins <= _JOINS_AN_HOUR:
-                give_place(connection, study, digest, message.platform)
+            joins = Bucket(f"joins {client.network}", 3600 / _JOINS_AN_HOUR, 2 * _JOINS_AN_HOUR)
+            try:
+                if add_units(connection, {joins: 1})[joins] <= _JOINS_AN_HOUR:
+                    give_place(connection, study, digest, client, message.platform)
+            except CrowdedError:
+                return {"screen": "crowded"}
         if not (participant := locked_participant(connection, digest)):
             return _outside(study, message)
         if message.action == "withdraw":

@@ -1,85 +1,66 @@
-"""The requests that every visitor makes, answered ahead of Flask, whose contexts cost more than they do."""
+"""What the JSON routes share: reading a body, writing a reply, and turning every failure into a refusal."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from http import HTTPStatus
-from typing import NamedTuple
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from collections.abc import Callable
 
 import msgspec
+from flask import Blueprint, Response, g, request
 from sqlalchemy import exc
-from werkzeug import Request
-from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.exceptions import BadRequest, HTTPException
 
-from captcha_server.challenges.ledger import Ledger
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.errors import cause_of
+from captcha_server.web.install import install
 
-MAX_BODY_BYTES = 16 * 1024
 DATABASE_FAILURES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
-
-_HEADERS = [
-    ("Content-Type", "application/json"),
-    ("Cache-Control", "no-store"),
-    ("X-Content-Type-Options", "nosniff"),
-]
-_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 log = logging.getLogger(__name__)
 
 
-class Refusal(NamedTuple):
-    reason: Reason
-    retry_after: int | None = None
-    malformed: HTTPException | None = None
-
-
-class Endpoint(NamedTuple):
-    name: str
-    answer: Callable[[Request], object]
-    """Returns the body, which is sent as JSON with any bytes in base64."""
-    refuse: Callable[[Refusal], tuple[int, object]]
-    """Returns the status and the body."""
-    methods: tuple[str, ...] = ("POST",)
-
-
-class _SmallRequest(Request):
-    max_content_length = MAX_BODY_BYTES
-
-
-class Api:
-    """WSGI middleware. No failure gets past it, and none is taken for a pass."""
-
-    def __init__(self, endpoints: Mapping[str, Endpoint], ledger: Ledger, rest: WSGIApplication) -> None:
-        self._endpoints, self._ledger, self._rest = endpoints, ledger, rest
-
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if not (endpoint := self._endpoints.get(environ.get("PATH_INFO", "").removesuffix("/"))):
-            return self._rest(environ, start_response)
-        if environ["REQUEST_METHOD"] not in endpoint.methods:
-            return MethodNotAllowed(endpoint.methods)(environ, start_response)
-        started, headers = time.perf_counter(), [*_HEADERS]
-        status, outcome, body = 200, "ok", _answer(endpoint, _SmallRequest(environ, populate_request=False))
-        if isinstance(body, Refusal):
-            headers += [("Retry-After", str(body.retry_after))] if body.retry_after else []
-            outcome, (status, body) = body.reason, endpoint.refuse(body)
-        data = msgspec.json.encode(body)
-        self._ledger.record_reply(endpoint.name, outcome, time.perf_counter() - started)
-        start_response(_STATUS_LINES[status], [*headers, ("Content-Length", str(len(data)))])
-        return [data]
-
-
-def _answer(endpoint: Endpoint, request: Request) -> object:
+def json_body[Body](shape: type[Body]) -> Body:
     try:
-        return endpoint.answer(request)
-    except RefusedError as error:
-        return Refusal(error.reason, error.retry_after)
-    except HTTPException as error:
-        return Refusal(Reason.BAD_REQUEST, malformed=error)
-    except DATABASE_FAILURES as error:
+        return msgspec.json.decode(request.get_data(), type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadRequest(str(error)) from error
+
+
+def json_reply(body: object, status: int = 200) -> Response:
+    """Any bytes in the body are sent as base64."""
+    return Response(msgspec.json.encode(body), status, content_type="application/json")
+
+
+def api_blueprint(name: str, refuse: Callable[[Reason, Exception], Response]) -> Blueprint:
+    """A blueprint whose replies are counted for the metrics, and whose failures `refuse` puts into words."""
+    blueprint = Blueprint(name, __name__)
+
+    @blueprint.url_value_preprocessor
+    def note_the_time(*_: object) -> None:
+        g.started, g.outcome = time.perf_counter(), "ok"
+
+    @blueprint.errorhandler(Exception)
+    def explain(error: Exception) -> Response:
+        refusal = _as_refusal(error)
+        g.outcome, reply = refusal.reason, refuse(refusal.reason, error)
+        reply.retry_after = refusal.retry_after
+        return reply
+
+    @blueprint.after_request
+    def count_reply(reply: Response) -> Response:
+        view = str(request.endpoint).partition(".")[2].replace("_", "-")
+        install.flow.counters.count_reply(view, g.outcome, time.perf_counter() - g.started)
+        return reply
+
+    return blueprint
+
+
+def _as_refusal(error: Exception) -> RefusedError:
+    if isinstance(error, RefusedError):
+        return error
+    if isinstance(error, HTTPException):
+        return RefusedError(Reason.BAD_REQUEST)
+    if isinstance(error, DATABASE_FAILURES):
         log.error("The database is unavailable: %s", cause_of(error))
-        return Refusal(Reason.DATABASE_UNAVAILABLE, retry_after=5)
-    except Exception:
-        log.exception("The %s endpoint failed.", endpoint.name)
-        return Refusal(Reason.INTERNAL_ERROR)
+        return RefusedError(Reason.DATABASE_UNAVAILABLE, retry_after=5)
+    log.error("%s failed.", request.endpoint, exc_info=error)
+    return RefusedError(Reason.INTERNAL_ERROR)

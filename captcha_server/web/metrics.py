@@ -9,17 +9,18 @@ from itertools import accumulate
 from flask import Blueprint, Response, request
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, func, select
 
 from captcha_server.audit.records import latest_audits
 from captcha_server.background.jobs import State
 from captcha_server.background.presence import running_generators
-from captcha_server.challenges.replies import BINS, MICROSECONDS
+from captcha_server.challenges.counters import MICROSECONDS, REPLY_BINS
 from captcha_server.challenges.traffic import totals_by
 from captcha_server.db.schema import Corpus, jobs, recipes, replies, tiles, traffic
 from captcha_server.db.service import servable
 from captcha_server.pool.retirement import is_worn
 from captcha_server.settings import Settings
+from captcha_server.web.install import install
 
 _TRAFFIC = {
     "grids": "Grids released.",
@@ -29,21 +30,18 @@ _TRAFFIC = {
 }
 
 
-def create_blueprint(engine: Engine, settings: Settings) -> Blueprint:
-    blueprint = Blueprint("metrics", __name__)
+blueprint = Blueprint("metrics", __name__)
 
-    @blueprint.get("/metrics")
-    def metrics() -> Response:
-        given, token = request.authorization and request.authorization.token, settings.metrics_token
-        if not (given and token and hmac.compare_digest(given.encode(), token.encode())):
-            advice = "Set CAPTCHA_METRICS_TOKEN on the server, and send it as a bearer token.\n"
-            return Response(advice, 401, {"WWW-Authenticate": "Bearer"}, mimetype="text/plain")
-        with engine.connect() as connection:
-            return Response(
-                generate_latest(_Collector(connection, settings)), content_type=CONTENT_TYPE_PLAIN_0_0_4
-            )
 
-    return blueprint
+@blueprint.get("/metrics")
+def metrics() -> Response:
+    given, token = request.authorization and request.authorization.token, install.settings.metrics_token
+    if not (given and token and hmac.compare_digest(given.encode(), token.encode())):
+        advice = "Set CAPTCHA_METRICS_TOKEN on the server, and send it as a bearer token.\n"
+        return Response(advice, 401, {"WWW-Authenticate": "Bearer"}, mimetype="text/plain")
+    with install.engine.connect() as connection:
+        text = generate_latest(_Collector(connection, install.settings))
+    return Response(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class _Collector:
             counts.add_metric(labels, count)
         seconds = HistogramMetricFamily("captcha_reply_seconds", "Time to reply.", labels=["endpoint"])
         for endpoint, amounts in times.items():
-            buckets = list(zip(BINS, accumulate(amounts[limit] for limit in BINS), strict=True))
+            buckets = list(zip(REPLY_BINS, accumulate(amounts[limit] for limit in REPLY_BINS), strict=True))
             seconds.add_metric([endpoint], buckets, amounts[MICROSECONDS] / 10**6)
         yield from (counts, seconds)
 
@@ -89,7 +87,7 @@ class _Collector:
         ).one()
         gauges = {
             "sources_in_service": (
-                "Your sources that the serving recipe can deal.",
+                "Your sources that the serving recipe can show.",
                 stock.sizes.get(serving, 0),
             ),
             "tiles": ("Stored tiles.", stored),

@@ -4,31 +4,37 @@ import gc
 import resource
 from typing import Any
 
+import gevent
 from gunicorn.app.base import BaseApplication
+lazy from flask import Flask
 
 from captcha_server.logs import configure_logs
 from captcha_server.settings import Settings
-from captcha_server.web.front import Front, create_front
+lazy from captcha_server.web.app import create_app
 
-_SOCKETS = 10_240
+_CONNECTIONS = 10_000
+_OPEN_FILES = _CONNECTIONS + 240
 
 
 def gunicorn_options(settings: Settings) -> dict[str, Any]:
     def prepare(_: object) -> None:
         configure_logs(settings.log_format)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_SOCKETS, hard)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+
+    def let_others_run(worker: object, request: object) -> None:
+        gevent.sleep()  # Or a client that pipelines its requests would keep the worker to itself.
 
     return {
-        "worker_class": "asgi",
-        "asgi_lifespan": "off",
-        "asgi_disconnect_grace_period": 0,  # Or every closed connection's memory is kept for seconds.
+        "worker_class": "gevent",  # A slow or idle client then holds a socket, and no thread.
+        "worker_connections": _CONNECTIONS,
         "keepalive": 65,  # Longer than the proxies in deploy/ keep an idle connection, so they close it.
-        "timeout": 90,  # A request can wait 30 seconds for SQLite.
+        "timeout": 90,
         "graceful_timeout": 3,
         "forwarded_allow_ips": "",
         "control_socket_disable": True,
         "loglevel": "error",
+        "post_request": let_others_run,
         "on_starting": prepare,
         "post_worker_init": lambda _: gc.freeze(),  # Collections then skip all that has been imported.
     }
@@ -44,5 +50,5 @@ class Gunicorn(BaseApplication):  # type: ignore[misc]
         for name, value in self._options.items():
             self.cfg.set(name, value)
 
-    def load(self) -> Front:
-        return create_front(self._settings)
+    def load(self) -> Flask:
+        return create_app(self._settings)

@@ -2,19 +2,19 @@
 
 import time
 import uuid
-from functools import partial
 from typing import Any
 
 import msgspec
-from werkzeug import Request
+from flask import Response, request
 from werkzeug.exceptions import BadRequest
 
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.tickets import Token
-from captcha_server.challenges.tokens import Tokens
-from captcha_server.web.api import Endpoint, Refusal
-from captcha_server.web.bodies import json_body
+from captcha_server.web.api import api_blueprint, json_body, json_reply
+from captcha_server.web.install import install
 from captcha_server.web.protocols import HCAPTCHA, PROTOCOLS, RECAPTCHA, TURNSTILE, Protocol
+
+_BY_PATH = {protocol.verify: protocol for protocol in PROTOCOLS.values()}
 
 
 class Verification(msgspec.Struct):
@@ -25,29 +25,41 @@ class Verification(msgspec.Struct):
     """These two belong to one protocol each. The others ignore them, whatever they hold."""
 
 
-def create_endpoints(tokens: Tokens, test_keys: bool) -> dict[str, Endpoint]:
-    def verified(protocol: Protocol, request: Request) -> Token:
-        if request.is_json and request.data:
-            asked = json_body(request, Verification)
-        else:
-            asked = msgspec.convert(request.form.to_dict() | request.args.to_dict(), Verification)
-        if test_keys and asked.secret == protocol.test_secret:
-            return _test_pass(protocol, asked.response)
-        sitekey = str(asked.sitekey or "") if protocol is HCAPTCHA else ""
-        retry_key = _uuid(asked.idempotency_key) if protocol is TURNSTILE and asked.idempotency_key else None
-        return tokens.verify(asked.secret or "", asked.response or "", sitekey, retry_key)
+def success_reply(token: Token, protocol: Protocol) -> dict[str, object]:
+    issued = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(token.issued_at))
+    reply = {"success": True, "challenge_ts": issued, "hostname": token.hostname, "route": token.route}
+    extras = {"action": token.action, "cdata": token.cdata} if protocol is TURNSTILE else {}
+    return reply | extras | {"error-codes": []}
 
-    def siteverify(protocol: Protocol, request: Request) -> object:
-        token = verified(protocol, request)
-        issued = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(token.issued_at))
-        reply = {"success": True, "challenge_ts": issued, "hostname": token.hostname, "route": token.route}
-        extras = {"action": token.action, "cdata": token.cdata} if protocol is TURNSTILE else {}
-        return reply | extras | {"error-codes": []}
 
-    return {
-        p.verify: Endpoint("siteverify", partial(siteverify, p), partial(_refuse, p), ("GET", "POST"))
-        for p in PROTOCOLS.values()
-    }
+def refusal_reply(reason: Reason, protocol: Protocol) -> dict[str, object]:
+    reason = Reason.INTERNAL_ERROR if reason is Reason.DATABASE_UNAVAILABLE else reason
+    return {"success": False, "error-codes": [protocol.codes.get(reason, reason)]}
+
+
+def _protocol() -> Protocol:
+    return _BY_PATH[str(request.url_rule)]
+
+
+blueprint = api_blueprint("siteverify", lambda reason, _: json_reply(refusal_reply(reason, _protocol())))
+
+
+def siteverify() -> Response:
+    protocol = _protocol()
+    if request.is_json and request.data:
+        asked = json_body(Verification)
+    else:
+        asked = msgspec.convert(request.form.to_dict() | request.args.to_dict(), Verification)
+    if install.settings.test_keys and asked.secret == protocol.test_secret:
+        return json_reply(success_reply(_test_token(protocol, asked.response), protocol))
+    sitekey = str(asked.sitekey or "") if protocol is HCAPTCHA else ""
+    retry_key = _uuid(asked.idempotency_key) if protocol is TURNSTILE and asked.idempotency_key else None
+    token = install.flow.verify(asked.secret or "", asked.response or "", sitekey, retry_key)
+    return json_reply(success_reply(token, protocol))
+
+
+for _path in _BY_PATH:
+    blueprint.add_url_rule(_path, view_func=siteverify, methods=["GET", "POST"], strict_slashes=False)
 
 
 def _uuid(text: object) -> str:
@@ -57,14 +69,9 @@ def _uuid(text: object) -> str:
         raise BadRequest from error
 
 
-def _test_pass(protocol: Protocol, response: str | None) -> Token:
+def _test_token(protocol: Protocol, response: str | None) -> Token:
     if not response:
         raise RefusedError(Reason.MISSING_TOKEN)
     if protocol is not RECAPTCHA and response != protocol.test_token:
         raise RefusedError(Reason.NOT_THE_TEST_TOKEN)
     return Token(sitekey="", hostname="localhost", expires_at=0, route="test")
-
-
-def _refuse(protocol: Protocol, refusal: Refusal) -> tuple[int, object]:
-    reason = Reason.INTERNAL_ERROR if refusal.reason is Reason.DATABASE_UNAVAILABLE else refusal.reason
-    return 200, {"success": False, "error-codes": [protocol.codes.get(reason, reason)]}

@@ -8,20 +8,19 @@ from sqlalchemy import select
 from captcha_server.cli import main
 from captcha_server.db.schema import secrets, users
 from captcha_server.operators.accounts import new_set_up_key
-from captcha_server.web.admin import create_dashboard
 from tests.support.operators import PASSWORD, Operator, add_operator, refusal
 from tests.support.pools import add_pictures, rows
 
 
-def test_nothing_is_reachable_signed_out(app, engine, settings):
+def test_nothing_is_reachable_signed_out(app, engine):
     add_pictures(engine, {"ant": 1})
     add_operator(engine)
     stranger = Operator(app)
     routes = [
-        (method, re.sub("<.*?>", "missed" if "any(" in rule.rule else "1", rule.rule))
-        for rule in create_dashboard(engine, settings).url_map.iter_rules()
+        (method, re.sub("<.*?>", "missed" if "any(" in rule.rule else "1", rule.rule.removeprefix("/admin")))
+        for rule in app.url_map.iter_rules()
         for method in rule.methods
-        if rule.rule not in ("/sign-in", "/set-up")
+        if rule.rule.startswith("/admin/") and rule.rule not in ("/admin/sign-in", "/admin/set-up")
     ]
     assert ("GET", "/pictures/1.png") in routes
     for method, path in [*routes, ("GET", "/no/such/page")]:
@@ -64,6 +63,8 @@ def test_guessing_is_throttled_but_locks_out_no_known_browser(each_database, app
     for address in range(25):
         Operator(app, f"203.0.113.{address}").sign_in(password="guess", status=422)
     Operator(app, "203.0.113.99").sign_in(status=422)
+    for _ in range(6):
+        Operator(app).sign_in(name="eve", password="guess", status=422)  # From the operator's own address.
     operator.post("sign-out")
     operator.sign_in()
     advance_clock(60)

@@ -42,9 +42,9 @@ def test_traffic_is_counted_by_site_and_recipe(each_database, app, engine, opera
     advance_clock(4.5)
     visit.answer(grid)
     for _ in range(2):  # The second adds to the row that the first made.
-        app.extensions["gate"].ledger.flush()
+        app.extensions["install"].flow.counters.flush()
         visit.token()
-    app.extensions["gate"].ledger.flush()
+    app.extensions["install"].flow.counters.flush()
     with engine.connect() as connection:
         total = totals(connection, 2)
     assert +total == {

@@ -12,7 +12,7 @@ from captcha_server.audit import blind_solvers, model_solvers
 from captcha_server.audit.memory import attempts_to_learn
 from captcha_server.audit.playing import Table, best
 from captcha_server.audit.views import BLURRED, PLAIN, Sight, coarse_sights, unit
-from captcha_server.challenges.grids import Deck
+from captcha_server.challenges.grids import Sampler
 from captcha_server.db.service import ServedSource
 from tests.support.pictures import picture
 
@@ -166,13 +166,13 @@ def test_a_leaked_corpus_wins_by_as_much_as_leaked(table):
 
 
 def test_the_remembering_guesser_takes_as_long_as_one_that_plays_real_grids():
-    deck = Deck(paired_sources(10), {index: (name, {}) for index, name in enumerate(NAMES)})
+    sampler = Sampler(paired_sources(10), {index: (name, {}) for index, name in enumerate(NAMES)})
 
     def attempts(rng):
         known, played = set(), 0
         while ((1 + len(known) / 120) / 2) ** 9 < 0.5:
             played += 1
-            sources = set(deck.draw(rng).source_ids)
+            sources = set(sampler.draw(rng).source_ids)
             known |= sources if rng.random() < 0.5 ** len(sources - known) else set()
         return played
 

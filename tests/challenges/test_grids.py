@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from captcha_server.challenges.grids import Deck
+from captcha_server.challenges.grids import Sampler
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus
 from tests.support.pools import add_pictures, stock_without_noise
@@ -16,9 +16,9 @@ def grids(engine):
     stock_without_noise(engine)
     remove_sources(engine, "bee", ["0.png", "1.png", "2.png"])
     with engine.connect() as connection:
-        deck = Deck.load(connection, Corpus.OWN)
+        sampler = Sampler.load(connection, Corpus.OWN)
     rng = random.Random(0)
-    return [deck.draw(rng) for _ in range(20_000)]
+    return [sampler.draw(rng) for _ in range(20_000)]
 
 
 def appearances(grids):

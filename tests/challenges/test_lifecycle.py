@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, multiple, rule, run_state_machine_as_test
 
-from captcha_server.challenges.tickets import GridTicket, HistoryTicket, PuzzleTicket, Seal, Token
+from captcha_server.challenges.tickets import GridTicket, HistoryTicket, Seal, Token, WorkTicket
 from captcha_server.web import create_app
 from tests.support.visits import Visit
 
@@ -44,7 +44,7 @@ def test_each_ticket_works_once_in_time_and_only_right_answers_pass(
         def wait(self, seconds):
             self.now += seconds
             advance_clock(seconds)
-            second.extensions["gate"].ledger.flush()
+            second.extensions["install"].flow.counters.flush()
 
         @rule(target=puzzles, worker=WORKER)
         def work(self, worker):
@@ -94,7 +94,7 @@ def test_each_ticket_works_once_in_time_and_only_right_answers_pass(
 
 
 def test_no_text_but_a_sealed_ticket_opens(engine):
-    seals = [Seal(engine, kind) for kind in (PuzzleTicket, GridTicket, HistoryTicket, Token)]
+    seals = [Seal(engine, kind) for kind in (WorkTicket, GridTicket, HistoryTicket, Token)]
 
     @given(st.text() | st.text("AQgw-_=", max_size=300))
     def check(text):

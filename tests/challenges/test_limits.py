@@ -14,7 +14,7 @@ FIRST_PRICE = 64
 
 
 def crowd(visit, count):
-    return [visit.at(f"10.0.{number // 250}.{number % 250}") for number in range(count)]
+    return [visit.at(f"10.{number // 250}.{number % 250}.1") for number in range(count)]
 
 
 def test_a_grid_needs_real_work_which_buys_only_that_grid(visit):
@@ -70,7 +70,7 @@ def test_a_site_that_many_clients_fail_steps_up_for_all_until_people_pass(visit,
 
 
 def test_work_rises_with_load_even_when_everyone_passes(visit, monkeypatch):
-    monkeypatch.setattr(limits, "_LOAD_A_DOUBLING", 20)
+    monkeypatch.setattr(limits, "_CROWD_GRIDS_A_DOUBLING", 20)
     for client in crowd(visit, 20):
         client.token()
     assert visit.price() == 2 * FIRST_PRICE
@@ -88,23 +88,40 @@ def test_a_crowd_behind_one_address_all_pass_despite_its_mistakes(visit, advance
     assert sorted(prices)[len(prices) // 2] <= 1.1 * FIRST_PRICE
 
 
-def test_past_its_rate_a_client_is_refused_briefly_and_keeps_its_work(visit, app, monkeypatch, advance_clock):
-    monkeypatch.setattr(limits, "_CLIENT_BURST", 3)
-    for _ in range(3):
+def test_one_client_sets_the_terms_of_neither_its_site_nor_its_network(
+    each_database, visit, advance_clock, monkeypatch
+):
+    monkeypatch.setattr(limits, "_MOST_DOUBLINGS", 2)  # It spares the test the bot's work.
+    for _ in range(120):
+        visit.grid()
+        advance_clock(5)
+    for person in (visit.at("192.0.2.2"), visit.at("203.0.113.1")):
+        assert (person.price() < 1.1 * FIRST_PRICE, person.grid()["steps"]) == (True, 1)
+
+
+@pytest.mark.parametrize("address", ["2001:db8:0:{:x}::1", "198.51.100.{}"])
+def test_one_network_steps_up_itself_and_not_its_site(visit, advance_clock, address, monkeypatch):
+    monkeypatch.setattr(limits, "_CROWD_GRIDS_A_DOUBLING", 150)
+    steps = [visit.at(address.format(number)).grid()["steps"] for number in range(250)]
+    assert steps == [1] * 24 + [2] * 226
+    assert (visit.price() < 2 * FIRST_PRICE, visit.grid()["steps"]) == (True, 1)
+
+
+@pytest.mark.settings(grid_hashes=8)
+def test_a_flood_raises_its_own_price_and_a_person_at_its_address_still_passes(visit, monkeypatch):
+    monkeypatch.setattr(limits, "_CLIENT_BURST", 10)
+    monkeypatch.setattr(limits, "_CLIENT_GRIDS_A_DOUBLING", 3)
+    for _ in range(10):
         visit.token()
-    paid = visit.asking | visit.work()
-    reply = app.test_client().post(
-        "/widget/challenge", json=paid, environ_base={"REMOTE_ADDR": visit.address}
-    )
-    assert (reply.status_code, reply.json["error"]) == (429, "rate-limited")
-    advance_clock(int(reply.headers["Retry-After"]))
-    assert "tiles" in visit.ask("challenge", **paid)
-
-
-def test_a_flooded_site_turns_away_only_clients_that_fail(visit, monkeypatch):
-    monkeypatch.setattr(limits, "_SITE_BURST", 6)
-    assert [visit.grid().get("error") for _ in range(7)] == [None] * 6 + ["rate-limited"]
-    assert visit.at("192.0.2.2").token()
+    cheap = visit.work()
+    for _ in range(25):
+        visit.token()
+    assert visit.price() == 128 * 8
+    assert visit.ask("challenge", **cheap) == {"error": "more-work"}
+    for _ in range(35):
+        visit.grid()
+    assert visit.price() == 128 * 8
+    assert visit.verify(visit.token())["success"]
 
 
 @pytest.mark.parametrize(

@@ -30,16 +30,16 @@ def test_a_picture_that_people_miss_leaves_service_until_it_is_restored(
     hard = base64.b64encode(jpeg).decode()
 
     def is_served():
-        return any(hard in visit.at(f"10.9.0.{number}").grid()["tiles"] for number in range(20))
+        return any(hard in visit.at(f"10.9.{number}.1").grid()["tiles"] for number in range(20))
 
-    people = (visit.at(f"10.0.0.{number}") for number in range(250))
+    people = (visit.at(f"10.0.{number}.1") for number in range(250))
     while not set_aside():
         person = next(people)
         grid = person.grid()
         slip = {place for place, tile in enumerate(grid["tiles"]) if tile == hard}
         reply = person.answer(grid, selected=list(set(person.right(grid)) ^ slip))
         assert reply.get("token") or person.token(reply["history"])
-        app.extensions["gate"].ledger.flush()
+        app.extensions["install"].flow.counters.flush()
     [row] = set_aside()
     assert (row["picture"], row["misses"]) == (name, total_misses(engine))
     assert not is_served()
@@ -51,11 +51,11 @@ def test_misses_count_only_when_they_are_few_and_a_pass_follows(visit, app, engi
     grid = visit.grid()
     visit.answer(grid, selected=visit.right(grid)[1:])
     visit.token(visit.answer(visit.grid(), rightly=False)["history"])
-    app.extensions["gate"].ledger.flush()
+    app.extensions["install"].flow.counters.flush()
     assert total_misses(engine) == 0
 
 
-def test_one_client_counts_once_a_picture_and_four_times_a_day(visit, engine):
+def test_one_network_counts_once_a_picture_and_four_times_a_day(visit, engine):
     ids = [row.id for row in rows(engine, select(sources.c.id))]
     count_misses(engine, "bot", ids[:1] * 9)
     assert total_misses(engine) == 1

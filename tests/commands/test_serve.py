@@ -11,6 +11,7 @@ import requests
 from sqlalchemy import func, select
 
 from captcha_server.challenges.sites import add_site
+from captcha_server.db import alone
 from captcha_server.db.schema import sources, tiles
 from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
 from tests.support.servers import eventually, is_alive, serving
@@ -135,6 +136,19 @@ def test_a_chunked_body_and_a_raw_query_string_are_read(engine, keys):
             assert connection.recv(4096).split()[1] in (b"200", b"400")
 
 
+@pytest.mark.sqlite
+def test_requests_that_wait_for_the_write_lock_hold_up_no_others(engine, keys):
+    with serving("--no-generator", "--workers", "1") as server, ThreadPoolExecutor(40) as threads:
+        visit = server.visit(engine, *keys)
+        fields = {"secret": keys[1], "response": visit.token()}
+        with alone(engine):
+            waiting = [threads.submit(server.post, "/siteverify", data=fields) for _ in range(40)]
+            for path in ["/healthz", "/1/api.js", "/static/frame.js"] * 20:
+                assert requests.get(server.url + path, timeout=20).ok
+            assert not any(reply.done() for reply in waiting)
+        assert Counter(reply.result().json()["success"] for reply in waiting) == {True: 1, False: 39}
+
+
 def test_a_busy_port_is_named(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -147,7 +161,8 @@ def test_a_web_worker_imports_nothing_heavy(keys):
 import sys
 from captcha_server import cli
 from captcha_server.web import create_app, server
-reply = create_app().test_client().post("/widget/puzzle", json={"sitekey": "demo", "origin": "localhost"})
+body = {"sitekey": sys.argv[1], "origin": "localhost"}
+reply = create_app().test_client().post("/widget/puzzle", json=body)
 print(reply.status_code, *sorted({"torch", "numpy", "PIL"} & set(sys.modules)))
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "200\n"
+    assert subprocess.check_output([sys.executable, "-c", program, keys[0]], text=True) == "200\n"

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import func, select
 
-from captcha_server.challenges.replies import MICROSECONDS
+from captcha_server.challenges.counters import MICROSECONDS
 from captcha_server.db.schema import replies, sources, tiles, traffic
 from tests.faults.crowd import Visitor
 from tests.support.pools import rows

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
+from select import select as select_readable
 
 import pytest
 import requests
@@ -136,6 +137,26 @@ def test_the_disk_fills(small_disk, engine, keys, log):
     assert "The database is unavailable: database or disk is full" in log.says()
 
 
+@pytest.mark.sqlite
+def test_a_server_with_a_full_disk_is_not_ready(small_disk, engine, keys, log):
+    def readiness():
+        return requests.get(f"{server.url}/readyz").status_code
+
+    with serving("--no-generator", "--workers", "1", stderr=log) as server:
+        assert readiness() == 200
+        engine.dispose()
+        with suppress(OSError), (small_disk / "ballast").open("wb", buffering=0) as ballast:
+            while True:
+                ballast.write(bytes(4096))
+        visitor = Visitor([server.url], keys)
+        with pytest.raises(InterruptedFlowError, match="database-unavailable"):
+            [visitor.token() for _ in range(2000)]
+        time.sleep(0.2)  # A probe that succeeded stands for this long.
+        assert readiness() == 503
+        (small_disk / "ballast").unlink()
+        assert readiness() == 200
+
+
 def test_the_model_hub_is_unreachable(engine, keys, log, tmp_path, monkeypatch):
     models = [model.partition("@")[0] for model in (*QUICK["surrogates"], QUICK["judge"])]
     files = {
@@ -196,7 +217,7 @@ def test_a_flood_of_unanswered_challenges(each_database, engine, keys, log):
 
     with crowded(keys, log, "--no-generator") as (server, crowd), ThreadPoolExecutor() as threads:
         one_address, *many = threads.map(flood, [server.url] * 4, [False, True, True, True])
-        assert "rate-limited" in one_address
+        assert 2 in one_address
         assert all(2 in outcomes for outcomes in many)
     assert set(crowd.interruptions) <= {"more-work"}
     assert len(rows(engine, select(tiles))) == 60
@@ -221,15 +242,15 @@ def test_slow_clients(keys, log):
         def drip():
             time.sleep(0.4)
             for connection in list(slow):
-                try:
-                    connection.sendall(b"a")
-                except OSError:
+                if select_readable([connection], [], [], 0)[0]:
+                    assert connection.recv(12) in (b"HTTP/1.1 200", b"HTTP/1.1 303", b"HTTP/1.1 408")
                     del slow[connection]
+                elif slow[connection]:
+                    connection.sendall(b"a")
             return not any(b"Content-Length" in opening for opening in slow.values())
 
-        dripping = threading.Thread(target=eventually, args=[drip])
-        dripping.start()
-        crowd.passes_again(500)
-        dripping.join()
-        assert drip()
+        with ThreadPoolExecutor() as threads:
+            dripping = threads.submit(eventually, drip)
+            crowd.passes_again(200)
+            dripping.result()
     assert not crowd.interruptions

@@ -40,7 +40,7 @@ def test_an_install_moves_whole_between_databases_and_leaves_its_tokens(
 ):
     add_operator(engine)
     used, unused = visit.token(), visit.token()
-    app.extensions["gate"].ledger.flush()
+    app.extensions["install"].flow.counters.flush()
     cli("backup", tmp_path / "backup")
     assert visit.verify(used)["success"]
     assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o600
@@ -54,7 +54,7 @@ def test_an_install_moves_whole_between_databases_and_leaves_its_tokens(
         assert there.verify(token)["error-codes"] == ["invalid-input-response"]
     assert there.verify(there.token())["success"]
     assert add_pictures(other, {"cat": 2}, first=100).added == 2
-    running.extensions["gate"].ledger.flush()
+    running.extensions["install"].flow.counters.flush()
 
 
 def test_a_restore_in_place_serves_on_and_revives_no_token(each_database, engine, visit, cli, tmp_path):
@@ -82,7 +82,7 @@ def test_a_running_worker_forgets_the_tiles_that_had_the_same_ids(visit, cli, el
     cli("restore", tmp_path / "backup", "--replace")
     after = Visit(other, before.post, visit.asking["sitekey"], visit.secret)
     assert after.verify(after.token())["success"]
-    running.extensions["gate"].ledger.flush()
+    running.extensions["install"].flow.counters.flush()
 
 
 def test_a_batch_that_a_restore_overtakes_is_dropped(engine, settings, cli, tmp_path, monkeypatch):

@@ -97,6 +97,15 @@ def test_damage_inside_a_row_fails_doctor_and_spares_the_backup(backup, cli, dat
     cli("doctor", "--no-generator")
 
 
+@pytest.mark.parametrize("garbage", [b"?" * 15, b"hunter2\xff.......", b"\0" * 15])
+def test_a_command_that_meets_a_damaged_row_names_the_cure(backup, cli, data_dir, garbage):
+    file = data_dir / "captcha.db"
+    file.write_bytes(file.read_bytes().replace(b'["example.com"]', garbage))
+    [line] = cli("site", "list", fails=True).stderr.splitlines()
+    assert CURE in line
+    assert "hunter2" not in line
+
+
 def test_doctor_checks_the_pictures_in_either_database(each_database, engine, cli):
     add_pictures(engine, {"ant": 1})
     with engine.begin() as connection:

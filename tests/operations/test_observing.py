@@ -78,9 +78,9 @@ def test_counts_outlast_an_outage(visit, app, engine, monkeypatch):
     def unreachable(*_):
         raise OperationalError("", {}, Exception("disk full"))
 
-    ledger = app.extensions["gate"].ledger
+    ledger = app.extensions["install"].flow.counters
     with monkeypatch.context() as outage:
-        outage.setattr("captcha_server.challenges.ledger.add_traffic", unreachable)
+        outage.setattr("captcha_server.challenges.counters.add_traffic", unreachable)
         visit.token()
         ledger.flush()
     visit.token()

@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.tensors import to_images
-from captcha_server.challenges.grids import Deck
+from captcha_server.challenges.grids import Sampler
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
 from captcha_server.db.service import serving
@@ -37,7 +37,7 @@ def generator(engine, settings):
 
 def can_serve(engine):
     with engine.connect() as connection:
-        return bool(Deck.load(connection, Corpus.OWN))
+        return bool(Sampler.load(connection, Corpus.OWN))
 
 
 def run_until_idle(generator, after_each=lambda: True):

@@ -21,6 +21,7 @@ from tests.support.visits import Visit
 pytestmark = pytest.mark.sqlite
 
 _BOOKKEEPING = ("alembic_version", "sqlite_sequence")
+_RENAMED_COLUMNS = {"poured_at": "changed_at"}
 _NOT_IN_A_BACKUP = ("spent", "buckets", "sign_ins", "generators", "replies")
 
 
@@ -52,7 +53,7 @@ def decoded(value):
 
 def read_rows(connection, table):
     cursor = connection.execute(f'SELECT * FROM "{table}"')
-    names = [column[0] for column in cursor.description]
+    names = [_RENAMED_COLUMNS.get(column[0], column[0]) for column in cursor.description]
     return [dict(zip(names, map(decoded, row), strict=True)) for row in cursor]
 
 
@@ -202,6 +203,15 @@ def test_a_damaged_picture_is_found_without_a_checksum(release, cli, name, comma
         with connection.blobopen(table, column, row) as picture:
             picture[place : place + 64] = random.Random(0).randbytes(64)
     assert "is damaged" in cli(*command.split(), release / name, fails=True).stderr
+
+
+def test_nothing_is_written_beside_a_backup_that_was_left_in_wal_mode(release, cli):
+    (folder := release / "backups").mkdir()
+    with closing(sqlite3.connect(backup := (release / "backup").move_into(folder))) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    os.utime(folder, (0, 0))
+    cli("restore", backup, "--replace")
+    assert folder.stat().st_mtime == 0
 
 
 def test_a_zeroed_page_or_a_cut_is_found_without_a_checksum(release, cli):

@@ -105,7 +105,7 @@ def test_a_message_that_arrives_twice_or_early_counts_once(each_database, opened
 def test_freed_places_are_refilled_so_that_the_balance_holds(
     each_database, opened, engine, person, advance_clock
 ):
-    study = opened(places=4)
+    study = opened(places=4, one_room=True)
     idle, careless, leaver = (person(study) for _ in range(3))
     idle.send(action="consent")
     screens = [one.send(action="consent") for one in (careless, leaver)]
@@ -229,7 +229,10 @@ def test_a_design_is_edited_until_it_opens_and_frozen_after(each_database, engin
 
 
 def test_200_participants_at_once_lose_no_row(each_database, opened, engine):
-    study, together = opened(places=200, trials=1, practice=0, checks=0), threading.Barrier(205)
+    study, together = (
+        opened(places=200, one_room=True, trials=1, practice=0, checks=0),
+        threading.Barrier(205),
+    )
 
     def sit(_):
         one = Simulated(study, lambda path, body: server.post(path, json=body).json())
@@ -243,3 +246,23 @@ def test_200_participants_at_once_lose_no_row(each_database, opened, engine):
         assert Counter(threads.map(sit, range(205))) == {"finished": 200, "full": 5}
     assert sorted(place for (place,) in rows(engine, select(participants.c.place))) == list(range(200))
     assert rows(engine, select(func.count(), func.count(responses.c.answered_at))) == [(400, 400)]
+
+
+@pytest.mark.parametrize(
+    ("address", "most"), [("192.0.2.1", 4), ("2001:db8:0:{:x}::1", 6), ("198.51.100.{}", 6)]
+)
+def test_one_address_or_network_cannot_take_every_place(each_database, opened, engine, app, address, most):
+    def at(address):
+        def post(path, body):
+            return app.test_client().post(path, json=body, environ_base={"REMOTE_ADDR": address}).json
+
+        return Simulated(study, post)
+
+    study = opened(places=12)
+    crowd = [at(address.format(number)) for number in range(12)]
+    screens = [one.send(action="consent") for one in crowd]
+    assert Counter(screen["screen"] for screen in screens) == {"trial": most, "crowded": 12 - most}
+    assert take_part(engine, at("203.0.113.1"))["screen"] == "finished"
+    crowd[0].finish(screens[0], 0)
+    assert crowd[-1].send(action="consent")["screen"] == "trial"
+    assert len(rows(engine, select(participants).where(participants.c.network.is_not(None)))) == most

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import psutil
 import requests
+from werkzeug import Client, Request, Response
 
 from tests.support.visits import Visit
 
@@ -41,6 +42,19 @@ class Server:
 
     def post(self, path, **options):
         return requests.post(self.url + path, timeout=60, **options)
+
+    def client(self):
+        """A client like Flask's test client, whose requests go to this server over HTTP."""
+
+        @Request.application
+        def forward(request):
+            url, headers = self.url + request.full_path, dict(request.headers)
+            reply = requests.request(
+                request.method, url, data=request.get_data(), headers=headers, timeout=60
+            )
+            return Response(reply.content, reply.status_code, list(reply.headers.items()))
+
+        return Client(forward)
 
     def visit(self, engine, sitekey, secret=""):
         def post(path, body, address):

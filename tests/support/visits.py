@@ -2,7 +2,7 @@
 
 from itertools import count, islice
 
-from captcha_server.challenges.puzzles import SOLUTIONS, Puzzle
+from captcha_server.challenges.proof_of_work import SOLUTIONS, ProofOfWork
 from captcha_server.challenges.sites import add_site
 from captcha_server.web import create_app
 from tests.support.pools import right_answer
@@ -13,8 +13,10 @@ def hashes(task):
 
 
 def solved(task):
-    puzzle = Puzzle(task["algorithm"], task["salt"], hashes(task))
-    return {"puzzle": task["id"], "solution": list(islice(filter(puzzle.accepts, count()), SOLUTIONS))}
+    return {
+        "puzzle": task["id"],
+        "solution": list(islice(filter(ProofOfWork(**task).accepts, count()), SOLUTIONS)),
+    }
 
 
 class Visit:
@@ -67,5 +69,5 @@ def passes_a_challenge(engine, settings):
     app = create_app(settings)
     visit = Visit.to_new_site(engine, app)
     verdict = visit.verify(visit.token())
-    app.extensions["gate"].ledger.flush()
+    app.extensions["install"].flow.counters.flush()
     return verdict["success"]

@@ -3,23 +3,20 @@
 from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
 from werkzeug import Response
 
-from captcha_server.challenges.visitors import client_hash
-from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
 from captcha_server.operators import accounts
 from captcha_server.web.admin.forms import field, refused_on
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("access", __name__)
-_OPEN = {"access.sign_in_page", "access.sign_in", "access.set_up_page", "access.set_up"}
+_OPEN = {f"admin.access.{view}" for view in ("sign_in_page", "sign_in", "set_up_page", "set_up")}
 
 
 def require_sign_in() -> Response | None:
-    """For every request, those that match no page included."""
-    if not request.environ.get("PATH_INFO"):
-        return redirect("admin/")
     g.user = "key" in session and accounts.signed_in_user(install.engine, session["key"])
-    return None if g.user or request.endpoint in _OPEN else redirect(url_for("access.sign_in_page"), 303)
+    return (
+        None if g.user or request.endpoint in _OPEN else redirect(url_for("admin.access.sign_in_page"), 303)
+    )
 
 
 @blueprint.get("/sign-in")
@@ -31,7 +28,7 @@ def sign_in_page() -> str:
 @refused_on(sign_in_page)
 def sign_in() -> Response:
     name = request.form.get("name", "").strip().casefold()
-    client = client_hash(install_secret(install.engine, "clients"), request.remote_addr or "")
+    client = install.client().address
     with field("password") as password:
         if not accounts.check_password(
             install.engine, name, password, client, known_browser=session.get("known") == name
@@ -43,7 +40,7 @@ def sign_in() -> Response:
 @blueprint.post("/sign-out")
 def sign_out() -> Response:
     accounts.end_sign_in(install.engine, session.pop("key"))
-    return redirect(url_for("access.sign_in_page"), 303)
+    return redirect(url_for("admin.access.sign_in_page"), 303)
 
 
 @blueprint.get("/set-up")
@@ -71,4 +68,4 @@ def _enter(name: str) -> Response:
     session.clear()
     session.permanent = True
     session.update(key=accounts.begin_sign_in(install.engine, name), known=name)
-    return redirect(url_for("overview.page"), 303)
+    return redirect(url_for("admin.overview.page"), 303)

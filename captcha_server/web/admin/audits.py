@@ -11,7 +11,7 @@ from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db.schema import jobs
 from captcha_server.pool.recipe_book import list_recipes
 from captcha_server.web.admin.forms import refused_on, row_id, whole_number
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("audits", __name__)
 

@@ -18,7 +18,7 @@ from captcha_server.db.schema import Corpus, categories, jobs, source_pictures, 
 from captcha_server.errors import CaptchaError
 from captcha_server.web.admin.formats import counted
 from captcha_server.web.admin.forms import field, paged, refused_on, row_id
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("corpus", __name__)
 _PICTURES_A_PAGE = 96

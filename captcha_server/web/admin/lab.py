@@ -15,7 +15,7 @@ from captcha_server.recipes import PRESETS, Recipe, settings_of, vary
 from captcha_server.recipes.variation import flattened
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import field, posted_settings, refused_on, row_id
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("lab", __name__)
 
@@ -66,7 +66,7 @@ def run() -> Response:
         with field("name") as name:
             saved = save_recipe(install.engine, name.strip(), recipe)
         install.changed(f"Saved recipe {saved}.")
-        return redirect(url_for("recipes.one", recipe_id=saved.id), 303)
+        return redirect(url_for("admin.recipes.one", recipe_id=saved.id), 303)
     turn = request.form.get("turn", 0, row_id) + (action == "other")
     cancel(install.engine, jobs.c.id == request.form.get("job", 0, row_id))  # Nobody is watching it any more.
     kind = Kind(action) if action in URGENT else Kind.PREVIEW
@@ -80,9 +80,9 @@ def cancel_job(job_id: int) -> Response:
     cancel(install.engine, jobs.c.id == job_id)
     with install.engine.connect() as connection:
         job = find_job(connection, jobs.c.id == job_id) or abort(404)
-    pages = {Kind.AUDIT: url_for("audits.page"), Kind.SUGGEST: url_for("corpus.unsorted")}
+    pages = {Kind.AUDIT: url_for("admin.audits.page"), Kind.SUGGEST: url_for("admin.corpus.unsorted")}
     if "study_id" in job.order:
-        return redirect(url_for("studies.one", study_id=job.order["study_id"]), 303)
+        return redirect(url_for("admin.studies.one", study_id=job.order["study_id"]), 303)
     return redirect(pages.get(Kind(job.kind), url_for(".page", job=job_id)), 303)
 
 

@@ -9,8 +9,9 @@ from sqlalchemy import select
 from captcha_server.audit.gate import read_verdicts
 from captcha_server.audit.records import latest_audits
 from captcha_server.background.presence import running_generators
-from captcha_server.challenges.costs import ways_in
-from captcha_server.challenges.sites import DEMO_SITE, list_sites
+from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.limits import ways_in
+from captcha_server.challenges.sites import DEMO_SITE, list_sites, strictest_difficulty
 from captcha_server.challenges.traffic import HOUR, Totals, summed, this_hour, totals, totals_by
 from captcha_server.corpus.readiness import shortage
 from captcha_server.db.schema import changes, traffic
@@ -18,7 +19,8 @@ from captcha_server.operators.pool_health import pool_health
 from captcha_server.pool.recipe_book import list_recipes
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import paged, row_id
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
+from captcha_server.web.proxies import proxy_warning
 
 blueprint = Blueprint("overview", __name__)
 _SPANS = {1: "24 hours", 7: "7 days", 30: "30 days", 365: "Year"}
@@ -41,6 +43,7 @@ def page() -> str:
         audit = audits.get(health.recipe_id or 0)
         audit = audit if audit and audit.report.corpus == health.corpus else None
         easiest = min(sites or [DEMO_SITE], key=lambda site: (not site.proof_route, site.level.proof_work))
+        difficulty = DIFFICULTIES[strictest_difficulty(connection)]
         return render_template(
             "admin/overview.html",
             spans=_SPANS,
@@ -56,7 +59,10 @@ def page() -> str:
             verdict=read_verdicts(connection).get(health.active_id or 0),
             generators=running_generators(connection),
             audit=audit,
-            ways=ways_in(install.settings, easiest, audit.report.strongest.rate.value if audit else None),
+            proxy_warning=proxy_warning(connection),
+            ways=ways_in(
+                install.settings, easiest, difficulty, audit.report.strongest.rate.value if audit else None
+            ),
             **_charts(
                 [over_time.get(slot, Totals()) for slot in slots], [slot * step for slot in slots], step
             ),

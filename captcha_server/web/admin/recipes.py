@@ -16,7 +16,7 @@ from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, roll_back
 from captcha_server.recipes.variation import flattened
 from captcha_server.web.admin.forms import field, refused_on
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("recipes", __name__)
 

@@ -11,7 +11,7 @@ from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.corpus.readiness import usable_sources
 from captcha_server.db.schema import Corpus
 from captcha_server.web.admin.forms import field, refused_on
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 
 blueprint = Blueprint("sites", __name__)
 

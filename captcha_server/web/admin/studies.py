@@ -14,7 +14,6 @@ from captcha_server.background.jobs import Kind, cancel, find_job
 from captcha_server.background.presence import running_generators
 from captcha_server.corpus.readiness import directions_of
 from captcha_server.db.schema import Corpus, jobs, stimuli, studies
-from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.pool.recipe_book import active_recipe, list_recipes
 from captcha_server.recipes.variation import converted, schemas_of
@@ -26,7 +25,7 @@ from captcha_server.studies.templates import TEMPLATES
 from captcha_server.studies.trials import count_exclusions, count_standings
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import posted_settings, refused_on
-from captcha_server.web.admin.install import install
+from captcha_server.web.install import install
 from captcha_server.web.study import preview_key
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ def one(study_id: int) -> str:
             if request.form.get("action") == "save"
             else chosen,
             shortfall=shortfall,
-            preview=preview_key(install_secret(install.engine, "studies"), study),
+            preview=preview_key(study),
             job=find_job(connection, _jobs_of(study_id, Kind.STIMULI)),
             generators=running_generators(connection),
         )

@@ -12,14 +12,14 @@ from captcha_server.corpus.entries import TOO_LARGE, Entry, is_hidden
 from captcha_server.errors import CaptchaError
 from captcha_server.web.admin.corpus import unsorted
 from captcha_server.web.admin.forms import field, refused_on
-from captcha_server.web.admin.install import install
-from captcha_server.web.bodies import json_body
+from captcha_server.web.api import json_body
+from captcha_server.web.install import install
 lazy from captcha_server.corpus.importing import UNSORTED, ImportReport, import_corpus, import_entries, settle
 lazy from captcha_server.corpus.labelling import import_labels
 lazy from captcha_server.corpus.layout import category_folders
 
 blueprint = Blueprint("uploads", __name__)
-_MOST_BYTES = {
+MOST_BYTES = {
     "uploads.pictures": 2**27,
     "uploads.archive": 2**32,
     "uploads.layout": 2**25,
@@ -28,14 +28,10 @@ _MOST_BYTES = {
 _SKIPS_SHOWN = 5
 
 
-def allow_large_body() -> None:
-    request.max_content_length = _MOST_BYTES.get(request.endpoint or "")
-
-
 @blueprint.post("/corpus/layout")
 def layout() -> list[str | None]:
     """The category of each path, "" for none, or null to leave the file out. That takes all paths at once."""
-    paths = [PurePosixPath(path) for path in json_body(request, list[str])]
+    paths = [PurePosixPath(path) for path in json_body(list[str])]
     folders = category_folders([path for path in paths if not is_hidden(path)])
     return [folders[path] or "" if path in folders else None for path in paths]
 
@@ -74,7 +70,7 @@ def labels() -> Response:
     install.changed(f"Labelled {report.labelled} from a CSV file, and skipped {report.skipped_count}.")
     for name, reason in report.skipped[:_SKIPS_SHOWN]:
         flash(f"Skipped {name[:80]}: {reason}.", "warning")
-    return redirect(url_for("corpus.unsorted"), 303)
+    return redirect(url_for("admin.corpus.unsorted"), 303)
 
 
 def _entry(file: FileStorage) -> Entry:

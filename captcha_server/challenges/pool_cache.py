@@ -1,4 +1,4 @@
-"""One process's view of the pool, kept in memory so that dealing a grid reads little and writes nothing."""
+"""One process's view of the pool, kept in memory so that drawing a grid reads little and writes nothing."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from captcha_server.balance import GRID_SIZE
-from captcha_server.challenges.grids import Deck, Grid
+from captcha_server.challenges.grids import Grid, Sampler
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 from captcha_server.db.prepared import Prepared
@@ -27,54 +27,51 @@ _JPEGS = Prepared(
 
 
 class _Loaded(NamedTuple):
-    deck: Deck
+    sampler: Sampler
     restocks: int
     rests_until: float
-    """A large deck is slow to load, so it does not follow every batch that the generator stores."""
+    """A large sampler is slow to load, so it does not follow every batch that the generator stores."""
 
 
-class Dealer:
+class PoolCache:
     def __init__(self) -> None:
         self._version = -1
-        self._decks: dict[tuple[Corpus, int | None], _Loaded] = {}
+        self._samplers: dict[tuple[Corpus, int | None], _Loaded] = {}
         self._jpegs: dict[int, bytes] = {}
         self._reloading = threading.Lock()
 
-    def deck(self, connection: Connection, site: Site) -> Deck:
-        """The operator's corpus if it can form a challenge; or else the starter, where that is allowed."""
+    def sampler(self, connection: Connection, site: Site) -> Sampler:
+        """The sampler of the first of the site's corpora that can form a challenge."""
         [changes] = _CHANGES.rows(connection)
-        if deck := self._current(connection, (Corpus.OWN, site.recipe_id), *changes):
-            return deck
-        if site.gets_starter and (
-            deck := self._current(connection, (Corpus.STARTER, site.recipe_id), *changes)
-        ):
-            return deck
+        for corpus in site.corpora:
+            if sampler := self._current(connection, (corpus, site.recipe_id), *changes):
+                return sampler
         raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
 
-    def deal(self, connection: Connection, site: Site) -> tuple[Grid, list[bytes]]:
+    def draw(self, connection: Connection, site: Site) -> tuple[Grid, list[bytes]]:
         """A grid and its tiles as stored."""
         draws = count(1)
         while True:
-            grid = self.deck(connection, site).draw()
+            grid = self.sampler(connection, site).draw()
             if jpegs := self._load(connection, grid.tile_ids):
                 return grid, jpegs
             if next(draws) >= _DRAWS_BEFORE_RELOADING:  # Many of its tiles have been replaced.
-                self._decks = {}
+                self._samplers = {}
 
     def _current(
         self, connection: Connection, key: tuple[Corpus, int | None], version: int, restocks: int
-    ) -> Deck:
+    ) -> Sampler:
         with self._reloading:
             if version > self._version:  # After a restore, even a tile's id can mean another picture.
-                self._version, self._decks, self._jpegs = version, {}, {}
-            loaded, now = self._decks.get(key), time.monotonic()
+                self._version, self._samplers, self._jpegs = version, {}, {}
+            loaded, now = self._samplers.get(key), time.monotonic()
             if loaded is None or (loaded.restocks < restocks and loaded.rests_until <= now):
-                deck, seconds = Deck.load(connection, *key), time.monotonic() - now
-                rest = _REST_A_SECOND_OF_LOADING * max(0, seconds - _QUICK_LOAD_SECONDS) if deck else 0
-                loaded = self._decks[key] = _Loaded(deck, restocks, now + rest)
-                if deck:
+                sampler, seconds = Sampler.load(connection, *key), time.monotonic() - now
+                rest = _REST_A_SECOND_OF_LOADING * max(0, seconds - _QUICK_LOAD_SECONDS) if sampler else 0
+                loaded = self._samplers[key] = _Loaded(sampler, restocks, now + rest)
+                if sampler:
                     self._jpegs = {}  # Retired tiles would fill it in time.
-            return loaded.deck
+            return loaded.sampler
 
     def _load(self, connection: Connection, tile_ids: Sequence[int]) -> list[bytes] | None:
         cache = self._jpegs

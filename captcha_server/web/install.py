@@ -1,15 +1,17 @@
-"""What the dashboard's views act on."""
+"""What the views act on."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
-from flask import current_app, flash, g
+from flask import current_app, flash, g, request
 from sqlalchemy import Engine
 from werkzeug.local import LocalProxy
 
 from captcha_server.background.jobs import Kind, submit
 from captcha_server.background.queue import Queue
+from captcha_server.challenges.flow import ChallengeFlow
+from captcha_server.challenges.visitors import Client, client_at
 from captcha_server.operators.changes import log_change
 from captcha_server.settings import Settings
 
@@ -18,6 +20,12 @@ from captcha_server.settings import Settings
 class Install:
     engine: Engine
     settings: Settings
+    flow: ChallengeFlow
+    client_secret: str
+
+    def client(self) -> Client:
+        """The client that sent this request."""
+        return client_at(self.client_secret, request.remote_addr or "")
 
     @cached_property
     def queue(self) -> Queue:

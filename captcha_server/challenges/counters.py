@@ -4,6 +4,7 @@ import atexit
 import logging
 import threading
 import time
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,21 +12,27 @@ from typing import Any
 from sqlalchemy import Engine, Table, bindparam
 from sqlalchemy.exc import SQLAlchemyError
 
-from captcha_server.challenges.buckets import forget_drained
+from captcha_server.challenges.buckets import Bucket, add_units, forget_drained
 from captcha_server.challenges.grids import Grid
 from captcha_server.challenges.misses import count_misses
-from captcha_server.challenges.replies import add_replies, cells
 from captcha_server.challenges.tickets import forget_expired
 from captcha_server.challenges.traffic import Slot, add_traffic, roll_up, this_hour
+from captcha_server.challenges.visitors import Client
 from captcha_server.db import alone
 from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import sources, tiles
+from captcha_server.db.schema import replies, sources, tiles
+from captcha_server.db.upserts import adding
 from captcha_server.errors import cause_of
 
 _SECONDS_BETWEEN_BATCHES = 2
 _SECONDS_BETWEEN_PRUNINGS = 60
 _ROWS_A_BATCH = 500  # So a large pool costs no more writing than a small one: its counts just wait longer.
 _NEIGHBOURS = 64
+
+_REPLY_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5)
+REPLY_BINS = (*map(str, _REPLY_SECONDS), "+Inf")
+MICROSECONDS = "microseconds"
+"""The measure of a row of `replies` is one of the bins, for a count, or this, for the total time."""
 
 Writer = Callable[[Engine, Mapping[Any, int]], None]
 
@@ -52,9 +59,20 @@ def _traffic(engine: Engine, counts: Mapping[tuple[Slot, str], int]) -> None:
         add_traffic(connection, by_slot)
 
 
+def _replies(engine: Engine, amounts: Mapping[tuple[str, str, str], int]) -> None:
+    rows = [dict(zip(replies.c.keys(), (*key, n), strict=True)) for key, n in sorted(amounts.items())]
+    with engine.begin() as connection:
+        connection.execute(adding(engine.dialect.name, replies), rows)
+
+
 def _misses(engine: Engine, reports: Iterable[tuple[str, Sequence[int]]]) -> None:
-    for client, missed in reports:
-        count_misses(engine, client, missed)
+    for network, missed in reports:
+        count_misses(engine, network, missed)
+
+
+def _buckets(engine: Engine, units: Mapping[Bucket, int]) -> None:
+    with engine.begin() as connection:
+        add_units(connection, units)
 
 
 _SHOWINGS, _REVEALS = _counter(sources, "showings"), _counter(sources, "reveals")
@@ -75,13 +93,15 @@ def _next_batch(unwritten: Mapping[Any, int]) -> dict[Any, int]:
     return batch
 
 
-class Ledger:
+class Counters:
+    """One process's counts of traffic, replies, showings, reveals and misses."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._counting, self._writing = threading.Lock(), threading.Lock()
         self._unwritten: dict[Writer, Counter[Any]] = {
             writer: Counter()
-            for writer in (_traffic, add_replies, _SHOWINGS, _TILE_SHOWINGS, _REVEALS, _misses)
+            for writer in (_traffic, _replies, _SHOWINGS, _TILE_SHOWINGS, _REVEALS, _misses, _buckets)
         }
         self._batch_is_due = False
         self._pruned_at = 0.0
@@ -91,17 +111,22 @@ class Ledger:
         slot = Slot(this_hour(), sitekey, recipe_id)
         self._add(_traffic, [(slot, name) for name, happened in counts.items() if happened])
 
-    def record_reply(self, endpoint: str, outcome: str, seconds: float) -> None:
-        self._add(add_replies, cells(endpoint, outcome, seconds))
+    def count_reply(self, endpoint: str, outcome: str, seconds: float) -> None:
+        measures = {REPLY_BINS[bisect_left(_REPLY_SECONDS, seconds)]: 1, MICROSECONDS: round(10**6 * seconds)}
+        self._add(_replies, {(endpoint, outcome, measure): amount for measure, amount in measures.items()})
 
-    def record_showing(self, grid: Grid) -> None:
+    def count_showing(self, sitekey: str, grid: Grid) -> None:
+        self.count(sitekey, grid.recipe_id, grids=1)
         self._add(_SHOWINGS, grid.source_ids)
         self._add(_TILE_SHOWINGS, grid.tile_ids)
 
-    def record_pass(self, revealed: Sequence[int], client: str, missed: Sequence[int]) -> None:
+    def count_reveals(self, revealed: Sequence[int], client: Client, missed: Sequence[int]) -> None:
         self._add(_REVEALS, revealed)
         if missed:
-            self._add(_misses, [(client, tuple(missed))])
+            self._add(_misses, [(client.network, tuple(missed))])
+
+    def add_to(self, bucket: Bucket) -> None:
+        self._add(_buckets, [bucket])
 
     def flush(self) -> None:
         """Write everything now."""
@@ -136,21 +161,21 @@ class Ledger:
                     batch = _next_batch(unwritten)
                 if batch:
                     writer(self._engine, batch)
-                    self._strike(unwritten, batch)
+                    self._forget_written(unwritten, batch)
             self._prune()
         except SQLAlchemyError as error:
             log.warning("Counts are waiting to be written: %s", cause_of(error))
             return False
         return True
 
-    def _strike(self, unwritten: Counter[Any], written: Mapping[Any, int]) -> None:
+    def _forget_written(self, unwritten: Counter[Any], written: Mapping[Any, int]) -> None:
         with self._counting:
             for key, count in written.items():
                 if since := unwritten.pop(key) - count:
                     unwritten[key] = since
 
     def _prune(self) -> None:
-        if time.time() - self._pruned_at >= _SECONDS_BETWEEN_PRUNINGS:
+        if abs(time.time() - self._pruned_at) >= _SECONDS_BETWEEN_PRUNINGS:
             for prune in (forget_expired, forget_drained, roll_up):
                 with self._engine.begin() as connection:
                     prune(connection)

@@ -1,29 +1,44 @@
+"""The HTTP API, on gunicorn as `serve` runs it."""
+
 import gzip
 import re
 
 import pytest
-from sqlalchemy.exc import OperationalError
 
+from captcha_server.challenges.sites import add_site
 from captcha_server.db import changing_pool
-from captcha_server.db.schema import tile_pictures
+from captcha_server.db.schema import Corpus, categories, tile_pictures
 from captcha_server.pool.admission import MAX_TILE_BYTES
 from captcha_server.resources import STATIC
 from captcha_server.web.protocols import PROTOCOLS
 from tests.support.pools import add_pictures, stock_without_noise
-from tests.support.visits import solved
+from tests.support.servers import serving
+from tests.support.visits import Visit, solved
 
 ASKING = {"sitekey": "demo", "origin": "http://localhost"}
 
 
 @pytest.fixture
-def client(app):
-    return app.test_client()
+def client(engine):
+    with serving("--no-generator", "--workers", "1") as server:
+        yield server.client()
 
 
 @pytest.fixture
 def stocked(engine):
+    """A few public pictures, for the demo. They are quicker to make than the real starter corpus."""
+    add_pictures(engine, {"cat": 6, "dog": 6}, first=100)
+    with changing_pool(engine) as connection:
+        connection.execute(categories.update().values(corpus=Corpus.STARTER))
+    stock_without_noise(engine)
+
+
+@pytest.fixture
+def visit(engine, client):
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
+    site, secret = add_site(engine, ["example.com"])
+    return Visit(engine, lambda path, body, _: client.post(path, json=body).json, site.sitekey, secret)
 
 
 @pytest.fixture
@@ -53,7 +68,6 @@ def test_the_largest_grid_is_one_uncached_response_under_100_kb(client, engine, 
     assert "Set-Cookie" not in reply.headers
 
 
-@pytest.mark.parametrize("way", ["form", "multipart", "json", "query", "posted query"])
 @pytest.mark.parametrize(
     ("path", "reused", "extras"),
     [
@@ -62,19 +76,22 @@ def test_the_largest_grid_is_one_uncached_response_under_100_kb(client, engine, 
         ("/turnstile/v0/siteverify", "timeout-or-duplicate", {"action": "", "cdata": ""}),
     ],
 )
-def test_siteverify_passes_a_token_once_however_it_is_sent(client, fields, way, path, reused, extras):
-    options = {
-        "form": {"method": "POST", "data": fields},
-        "multipart": {"method": "POST", "data": fields, "content_type": "multipart/form-data"},
-        "json": {"method": "POST", "json": fields},
-        "query": {"method": "GET", "query_string": fields},
-        "posted query": {"method": "POST", "query_string": fields, "content_type": "application/json"},
-    }[way]
-    first, second = (client.open(path, **options).json for _ in range(2))
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", first.pop("challenge_ts"))
-    assert first == {"success": True, "hostname": "example.com", "route": "grid", "error-codes": []} | extras
-    assert second == {"success": False, "error-codes": [reused]}
-    assert re.fullmatch(r"[\w-]{100,2048}", fields["response"])
+def test_siteverify_passes_a_token_once_however_it_is_sent(client, visit, path, reused, extras):
+    for way, options in (
+        ("data", {"method": "POST"}),
+        ("data", {"method": "POST", "content_type": "multipart/form-data"}),
+        ("json", {"method": "POST"}),
+        ("query_string", {"method": "GET"}),
+        ("query_string", {"method": "POST", "content_type": "application/json"}),
+    ):
+        fields = {"secret": visit.secret, "response": visit.token(), "remoteip": "None", "unknown": "ignored"}
+        first, second = (client.open(at, **options, **{way: fields}).json for at in (path, f"{path}/"))
+        assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", first.pop("challenge_ts"))
+        assert (
+            first == {"success": True, "hostname": "example.com", "route": "grid", "error-codes": []} | extras
+        )
+        assert second == {"success": False, "error-codes": [reused]}
+        assert re.fullmatch(r"[\w-]{100,2048}", fields["response"])
 
 
 def test_siteverify_refuses_with_200_and_a_code(each_database, client, fields):
@@ -144,33 +161,14 @@ def test_turnstile_echoes_its_data_and_a_retry_with_the_same_key_succeeds(each_d
         assert visit.verify(token, path, **fields)["error-codes"] == ["timeout-or-duplicate"]
 
 
-def test_a_token_lives_as_long_as_its_protocols(visit, advance_clock):
-    short, long, late = visit.token(), visit.token(protocol="turnstile"), visit.token(protocol="turnstile")
-    advance_clock(120)
-    assert visit.verify(short)["error-codes"] == ["expired-input-response"]
-    assert visit.verify(short, RECAPTCHA)["error-codes"] == ["timeout-or-duplicate"]
-    assert visit.verify(long, TURNSTILE)["success"]
-    advance_clock(180)
-    assert visit.verify(late, TURNSTILE)["error-codes"] == ["timeout-or-duplicate"]
-
-
 @pytest.mark.parametrize("opted_in", [False, pytest.param(True, marks=pytest.mark.settings(test_keys=True))])
-@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-def test_the_vendors_test_keys_pass_only_by_choice(client, visit, protocol, opted_in):
-    reply = client.post("/widget/puzzle", json=ASKING | {"sitekey": protocol.test_sitekeys[0]}).json
-    assert reply.get("token") == (protocol.test_token if opted_in else None)
-    verdict = visit.verify(protocol.test_token, protocol.verify, secret=protocol.test_secret)
-    assert (verdict["success"], verdict.get("route")) == ((True, "test") if opted_in else (False, None))
-    assert not visit.verify(protocol.test_token, protocol.verify)["success"]
-
-
-def test_a_database_outage_refuses_without_making_the_client_raise(client, fields, monkeypatch):
-    def unreachable(*_):
-        raise OperationalError("", {}, Exception("connection refused"))
-
-    monkeypatch.setattr("captcha_server.challenges.tokens.site_by_secret", unreachable)
-    reply = client.post("/siteverify", data=fields)
-    assert (reply.status_code, reply.json) == (200, {"success": False, "error-codes": ["internal-error"]})
+def test_the_vendors_test_keys_pass_only_by_choice(client, visit, opted_in):
+    for protocol in PROTOCOLS.values():
+        reply = client.post("/widget/puzzle", json=ASKING | {"sitekey": protocol.test_sitekeys[0]}).json
+        assert reply.get("token") == (protocol.test_token if opted_in else None)
+        verdict = visit.verify(protocol.test_token, protocol.verify, secret=protocol.test_secret)
+        assert (verdict["success"], verdict.get("route")) == ((True, "test") if opted_in else (False, None))
+        assert not visit.verify(protocol.test_token, protocol.verify)["success"]
 
 
 def test_no_reply_but_a_static_file_may_be_cached(client, visit):

@@ -5,7 +5,7 @@ Eight small searches take a steadier time than one large one. static/work.js is 
 
 import hashlib
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 from argon2.low_level import Type, hash_secret_raw
@@ -16,15 +16,22 @@ ARGON2_KIB = 19 * 1024
 Algorithm = Literal["sha256", "argon2id"]
 
 
-class Puzzle(msgspec.Struct, frozen=True):
+class ProofOfWork(msgspec.Struct, frozen=True):
+    """The work that is asked for, as the widget gets it."""
+
+    id: str
     algorithm: Algorithm
     salt: str
-    hashes: int
-    """How many a solver can expect to try."""
+    threshold: int
+    count: int = SOLUTIONS
+    kibibytes: int = ARGON2_KIB
+    wait: int = 0
+    """Seconds that must pass before its solution is taken."""
 
-    @property
-    def threshold(self) -> int:
-        return min(2**32, 2**32 * SOLUTIONS // max(1, self.hashes))
+    @classmethod
+    def costing(cls, hashes: int, ticket_id: str, algorithm: Algorithm, salt: str, wait: int = 0) -> Self:
+        """One that takes this many hashes on average."""
+        return cls(ticket_id, algorithm, salt, min(2**32, 2**32 * SOLUTIONS // max(1, hashes)), wait=wait)
 
     def accepts(self, number: int) -> bool:
         salt, guess = self.salt.encode(), number.to_bytes(4)
@@ -37,19 +44,3 @@ class Puzzle(msgspec.Struct, frozen=True):
     def is_solved_by(self, numbers: Sequence[int]) -> bool:
         """It stops at the first wrong number, so junk costs the server one hash."""
         return len(set(numbers)) == len(numbers) == SOLUTIONS and all(map(self.accepts, numbers))
-
-
-class Task(msgspec.Struct, frozen=True):
-    """A puzzle as the widget gets it."""
-
-    id: str
-    algorithm: Algorithm
-    salt: str
-    threshold: int
-    count: int = SOLUTIONS
-    kibibytes: int = ARGON2_KIB
-    wait: int = 0
-
-    @classmethod
-    def of(cls, ticket_id: str, puzzle: Puzzle, wait: int = 0) -> Task:
-        return cls(ticket_id, puzzle.algorithm, puzzle.salt, puzzle.threshold, wait=wait)

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from captcha_server.challenges.ledger import _next_batch
+from captcha_server.challenges.counters import _next_batch
 
 
 def test_a_backlog_is_written_oldest_first_in_runs_of_neighbouring_rows():

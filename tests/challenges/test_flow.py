@@ -5,6 +5,7 @@ from sqlalchemy import func, select
 
 from captcha_server.challenges.sites import add_site, parse_hostname, remove_site
 from captcha_server.challenges.tickets import Seal, Token
+from captcha_server.challenges.visitors import Visitor
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.corpus.starter import ARTWORK, ensure_starter_corpus, translated_names
 from captcha_server.db.schema import buckets, sources, spent, tiles
@@ -71,10 +72,10 @@ def test_removed_sites_and_sources_leave_service_at_once(each_database, visit, e
 def test_showings_are_counted_and_only_stale_rows_forgotten(each_database, visit, app, engine, advance_clock):
     for seconds, kept in ((0, 2), (200, 4), (1000, 2)):
         advance_clock(seconds)
-        visit.at(f"192.0.2.{kept + seconds // 10}").token()
-        app.extensions["gate"].ledger.flush()
+        visit.at(f"192.0.{kept + seconds // 10}.1").token()
+        app.extensions["install"].flow.counters.flush()
         assert len(rows(engine, select(spent))) == kept
-        assert len(rows(engine, select(buckets))) == 2
+        assert len(rows(engine, select(buckets))) == 3
     for count in (tiles.c.showings, sources.c.showings, sources.c.reveals):
         assert rows(engine, select(func.sum(count))) == [(27,)]
 
@@ -118,10 +119,7 @@ def test_a_ticket_keeps_its_fields_apart_and_no_edit_of_it_opens(engine):
         st.integers(0, 300), st.integers(0, 2), st.text(max_size=3), st.text("a&=|.,\0"), st.text("a&=|.,\0")
     )
     def check(place, cut, inserted, action, cdata):
-        ticket = Token(
-            sitekey="site", hostname=HOST, expires_at=1.0, route="grid", action=action, cdata=cdata
-        )
-        text = seal.close(ticket)
+        text, ticket = seal.issue(Visitor("site", HOST, None), 0, 1, route="grid", action=action, cdata=cdata)
         edited = text[:place] + inserted + text[place + cut :]
         assert seal.open(text) == ticket
         assert seal.open(edited) == (ticket if edited == text else None)
@@ -143,3 +141,24 @@ def test_a_ticket_keeps_its_fields_apart_and_no_edit_of_it_opens(engine):
 )
 def test_hostnames_are_read_as_browsers_report_them(typed, hostname):
     assert parse_hostname(typed) == hostname
+
+
+def test_the_demo_shows_no_private_picture(visit, engine):
+    demo = Visit(engine, visit.post, "demo", "")
+    assert demo.ask("puzzle") == {"error": "pool-empty"}
+    ensure_starter_corpus(engine)
+    stock_without_noise(engine)
+    assert {demo.at(f"10.0.{number}.1").grid()["category"] for number in range(20)} <= set(ARTWORK)
+
+
+def test_private_pictures_get_the_terms_of_the_strictest_site_that_relies_on_them(engine, app):
+    ensure_starter_corpus(engine)
+    stock_without_noise(engine)
+    easy = Visit.to_new_site(engine, app, difficulty="easy", allow_starter=True)
+    strict, _ = add_site(engine, ["bank.example"], difficulty="strict")
+    assert easy.grid()["steps"] == 1
+    add_pictures(engine, {"ant": 6, "bee": 6})
+    stock_without_noise(engine)
+    assert easy.answer(easy.grid())["unfinished"]
+    remove_site(engine, strict.sitekey)
+    assert "token" in easy.answer(easy.grid())

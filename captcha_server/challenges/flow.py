@@ -1,0 +1,327 @@
+"""The life of a challenge, in the order that it happens.
+
+The widget asks for a proof of work (`offer_work`), and pays with it for a grid (`issue_grid`). The right
+answer (`answer`) earns a token, which the site's server spends (`verify`). A visitor who cannot see the
+pictures pays for a much larger proof of work instead (`begin_proof`), and gets a token for that
+(`finish_proof`).
+"""
+
+import secrets
+import struct
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, Engine
+
+from captcha_server.balance import GRID_SIZE
+from captcha_server.challenges.counters import Counters
+from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.grids import wrong_places
+from captcha_server.challenges.limits import Limits, ProofQuotas, Terms
+from captcha_server.challenges.misses import MOST_MISSES_A_GRID
+from captcha_server.challenges.pool_cache import PoolCache
+from captcha_server.challenges.proof_of_work import ProofOfWork
+from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.challenges.sites import Site, site_by_secret, site_by_sitekey, strictest_difficulty
+from captcha_server.challenges.tickets import (
+    GridTicket,
+    History,
+    HistoryTicket,
+    ProofTicket,
+    Route,
+    Seal,
+    Ticket,
+    Token,
+    WorkTicket,
+    current_era,
+    redeem,
+    spend,
+)
+from captcha_server.challenges.traffic import solve_bin
+from captcha_server.challenges.visitors import Visitor
+from captcha_server.db.schema import spent
+from captcha_server.db.upserts import upsert
+from captcha_server.settings import Settings
+
+_SHORTFALL_ALLOWED = 2  # Terms move while a visitor works, most of all in a crowd.
+_SECONDS_TO_PROVE = 900  # An old phone is many times slower than a desktop.
+_PROBE_BYTES = 32 * 1024  # More than a grid writes, so that the probe fails first on a full disk.
+_SECONDS_BETWEEN_PROBES = 0.2  # Anyone can ask for one.
+
+
+@dataclass(frozen=True)
+class Work:
+    """A finished proof of work."""
+
+    id: str
+    solution: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Challenge:
+    id: str
+    category: str
+    language: str | None
+    """The category's, if it was translated."""
+    tiles: list[bytes]
+    expires_in: int
+    step: int
+    steps: int
+    next: ProofOfWork
+    """The work for another grid, which the widget does while the visitor chooses."""
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the page wants of its token."""
+
+    seconds: int
+    action: str = ""
+    cdata: str = ""
+
+
+@dataclass(frozen=True)
+class Pass:
+    token: str
+    expires_in: int
+
+
+@dataclass(frozen=True)
+class NoPass:
+    unfinished: bool
+    """A second grid is owed. Nothing says whether the first was right."""
+    history: str
+
+
+class ChallengeFlow:
+    """Each step raises RefusedError with its reason."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine, self._settings = engine, settings
+        self._works, self._proofs = Seal(engine, WorkTicket), Seal(engine, ProofTicket)
+        self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
+        self._tokens = Seal(engine, Token)
+        self._pool, self._next_probe = PoolCache(), 0.0
+        self.counters = Counters(engine)
+
+    def offer_work(self, visitor: Visitor) -> tuple[ProofOfWork, Site]:
+        with self._engine.begin() as connection:
+            site, difficulty = self._site_with_pictures(connection, visitor)
+            terms = Limits(site.sitekey, visitor.client, DIFFICULTIES[difficulty]).terms(connection)
+            return self._new_work(visitor, current_era(connection), terms), site
+
+    def issue_grid(
+        self, visitor: Visitor, work: Work, history: str = "", languages: Sequence[str] = ()
+    ) -> Challenge:
+        paid = self._checked(visitor, work)
+        earlier = self._histories.open_for(visitor, history) if history else None
+        past = earlier.history if earlier else History()
+        with self._engine.begin() as connection:
+            site = _site_of(connection, visitor)
+            grid, tiles = self._pool.draw(connection, site)
+            difficulty = _grid_difficulty(connection, site, grid.is_private)
+            if earlier:
+                redeem(connection, earlier)
+            terms = self._charge(connection, visitor, difficulty, paid, failure=not past.first_grid)
+        self.counters.count_showing(site.sitekey, grid)
+        step, seconds = 2 if past.first_grid else 1, self._settings.challenge_seconds
+        steps = max(step, terms.grids)
+        sealed, _ = self._grids.issue(
+            visitor,
+            paid.era,
+            seconds,
+            history=past,
+            client=visitor.client,
+            answer=bytes(place in grid.answer for place in range(GRID_SIZE)),
+            sources=_packed(grid.source_ids, GRID_SIZE),
+            grids=steps,
+            difficulty=difficulty,
+            recipe_id=grid.recipe_id,
+            first_try=not earlier,
+        )
+        language = next((language for language in languages if language in grid.translations), None)
+        name = grid.translations[language] if language else grid.category
+        next_work = self._new_work(visitor, paid.era, terms)
+        return Challenge(sealed, name, language, tiles, seconds, step, steps, next_work)
+
+    def answer(
+        self, visitor: Visitor, challenge: str, selected: Collection[int], purpose: Purpose
+    ) -> Pass | NoPass:
+        """Give a token for exactly the right tiles. Any answer spends the challenge."""
+        ticket = self._grids.open_for(visitor, challenge)
+        past, sources = ticket.history, _unpacked(ticket.sources)
+        right = [place for place, is_right in enumerate(ticket.answer) if is_right]
+        wrong = [sources[place] for place in wrong_places(right, selected)]
+        limits = Limits(ticket.sitekey, ticket.client, DIFFICULTIES[ticket.difficulty])
+        with self._engine.begin() as connection:
+            _site_of(connection, visitor)
+            # Terms are read again, so that grids saved up before a step-up do not escape it.
+            unfinished = not past.first_grid and (ticket.grids > 1 or limits.terms(connection).grids > 1)
+            passed = past.first_right and not wrong and not unfinished
+            redeem(connection, ticket)
+            if passed:
+                limits.count_pass(connection, grids=2 if past.first_grid else 1)
+        self._count_answer(ticket, right=not wrong, passed=passed, unfinished=unfinished)
+        if passed:
+            revealed = _unpacked(past.first_grid) + sources
+            self.counters.count_reveals(revealed, ticket.client, _unpacked(past.missed))
+            return self._grant(visitor, ticket, "grid", purpose)
+        # People slip on a tile or two. An answer further off says nothing about any one picture.
+        missed = wrong if 0 < len(wrong) <= MOST_MISSES_A_GRID else _unpacked(past.missed)
+        history = History(
+            first_grid=ticket.sources if unfinished else b"",
+            first_right=not (unfinished and wrong),
+            missed=_packed(missed, MOST_MISSES_A_GRID),
+        )
+        sealed, _ = self._histories.issue(
+            visitor, ticket.era, self._settings.challenge_seconds, history=history
+        )
+        return NoPass(unfinished, sealed)
+
+    def verify(self, secret: str, token: str, sitekey: str = "", retry_key: str | None = None) -> Token:
+        """Spend a token. Only its own site can, so a refusal for any other cause leaves it whole."""
+        if not secret:
+            raise RefusedError(Reason.MISSING_SECRET)
+        with self._engine.begin() as connection:
+            site = site_by_secret(connection, secret)
+            if site is None:
+                raise RefusedError(Reason.INVALID_SECRET)
+            if sitekey and sitekey != site.sitekey:
+                raise RefusedError(Reason.SITEKEY_MISMATCH)
+            if not token:
+                raise RefusedError(Reason.MISSING_TOKEN)
+            ticket = self._tokens.open(token)
+            if ticket is None or ticket.sitekey != site.sitekey or not site.allows(ticket.hostname):
+                raise RefusedError(Reason.INVALID_TOKEN)
+            if ticket.expired:
+                raise RefusedError(Reason.EXPIRED_TOKEN)
+            if not spend(connection, ticket, retry_key):
+                raise RefusedError(Reason.ALREADY_VERIFIED)
+        return ticket
+
+    def begin_proof(self, visitor: Visitor, work: Work) -> ProofOfWork:
+        """It costs what a grid does, which bounds the hashes that junk answers can make the server try."""
+        paid = self._checked(visitor, work)
+        with self._engine.begin() as connection:
+            site, difficulty = self._site_with_pictures(connection, visitor)
+            ProofQuotas(site, visitor.client).check(connection)
+            self._charge(connection, visitor, difficulty, paid, failure=True)
+        wait = self._settings.proof_seconds
+        hashes = round(self._settings.proof_hashes * site.level.proof_work)
+        sealed, ticket = self._proofs.issue(
+            visitor,
+            paid.era,
+            wait + _SECONDS_TO_PROVE,
+            hashes=hashes,
+            client=visitor.client,
+            ready_at=time.time() + wait,
+        )
+        return ProofOfWork.costing(hashes, sealed, "argon2id", ticket.nonce, wait)
+
+    def finish_proof(self, visitor: Visitor, work: Work, purpose: Purpose) -> Pass:
+        """Every cheap refusal comes before the costly check, and only real work uses up a quota."""
+        ticket = self._proofs.open_for(visitor, work.id)
+        if time.time() < ticket.ready_at:
+            raise RefusedError(Reason.TOO_SOON, retry_after=int(ticket.ready_at - time.time()) + 1)
+        with self._engine.begin() as connection:
+            site = _site_of(connection, visitor)
+            quotas = ProofQuotas(site, ticket.client)
+            quotas.check(connection)
+            redeem(connection, ticket)
+        if not ProofOfWork.costing(ticket.hashes, work.id, "argon2id", ticket.nonce).is_solved_by(
+            work.solution
+        ):
+            raise RefusedError(Reason.WRONG_SOLUTION)
+        with self._engine.begin() as connection:
+            Limits(site.sitekey, ticket.client, site.level).count_pass(connection)
+            quotas.use(connection)
+        self.counters.count(visitor.sitekey, recipe_id=0, proofs=1)
+        return self._grant(visitor, ticket, "proof", purpose)
+
+    def has_pictures(self, site: Site) -> bool:
+        with suppress(RefusedError), self._engine.connect() as connection:
+            return bool(self._pool.sampler(connection, site))
+        return False
+
+    def probe_database(self) -> None:
+        """Raise the database's error unless it takes a write, which every grid needs."""
+        if time.monotonic() < self._next_probe:
+            return
+        row, filler = {"expires_at": 0, "nonce": "probe"}, secrets.token_hex(_PROBE_BYTES // 2)
+        with self._engine.begin() as connection:
+            connection.execute(upsert(connection, spent, row, {"retry_key": filler}))
+        self._next_probe = time.monotonic() + _SECONDS_BETWEEN_PROBES
+
+    def _site_with_pictures(self, connection: Connection, visitor: Visitor) -> tuple[Site, str]:
+        """The site and the difficulty of its grids. Nobody should work for a grid that cannot be drawn."""
+        site = _site_of(connection, visitor)
+        return site, _grid_difficulty(connection, site, self._pool.sampler(connection, site).is_private)
+
+    def _new_work(self, visitor: Visitor, era: int, terms: Terms) -> ProofOfWork:
+        hashes = round(self._settings.grid_hashes * terms.work)
+        # It outlives a grid, since the widget does the next one while the visitor chooses.
+        sealed, ticket = self._works.issue(visitor, era, self._settings.challenge_seconds + 60, hashes=hashes)
+        return ProofOfWork.costing(hashes, sealed, "sha256", ticket.nonce)
+
+    def _checked(self, visitor: Visitor, work: Work) -> WorkTicket:
+        """The checks of a proof of work that need no database."""
+        ticket = self._works.open_for(visitor, work.id)
+        if not ProofOfWork.costing(ticket.hashes, work.id, "sha256", ticket.nonce).is_solved_by(
+            work.solution
+        ):
+            raise RefusedError(Reason.WRONG_SOLUTION)
+        return ticket
+
+    def _charge(
+        self, connection: Connection, visitor: Visitor, difficulty: str, paid: WorkTicket, *, failure: bool
+    ) -> Terms:
+        """Spend the work, count the attempt, and return the terms from now on. Roll back if this raises."""
+        redeem(connection, paid)
+        limits = Limits(visitor.sitekey, visitor.client, DIFFICULTIES[difficulty])
+        before, after = limits.count_attempt(connection, failure=failure)
+        # A bot cannot collect cheap proofs of work to use later.
+        if _SHORTFALL_ALLOWED * paid.hashes < self._settings.grid_hashes * before.work:
+            raise RefusedError(Reason.MORE_WORK)
+        return after
+
+    def _grant(self, visitor: Visitor, challenge: Ticket, route: Route, purpose: Purpose) -> Pass:
+        details = {"issued_at": challenge.issued_at, "action": purpose.action, "cdata": purpose.cdata}
+        sealed, _ = self._tokens.issue(visitor, challenge.era, purpose.seconds, route=route, **details)
+        return Pass(sealed, purpose.seconds)
+
+    def _count_answer(self, ticket: GridTicket, *, right: bool, passed: bool, unfinished: bool) -> None:
+        seconds = time.time() - ticket.expires_at + self._settings.challenge_seconds
+        self.counters.count(
+            ticket.sitekey,
+            ticket.recipe_id,
+            answers=True,
+            passes=passed,
+            failures=not (passed or unfinished),
+            first_tries=ticket.first_try,
+            first_passes=ticket.first_try and right,
+            **{solve_bin(seconds): passed},
+        )
+
+
+def _site_of(connection: Connection, visitor: Visitor) -> Site:
+    site = site_by_sitekey(connection, visitor.sitekey)
+    if site is None:
+        raise RefusedError(Reason.INVALID_SITEKEY)
+    if not site.allows(visitor.hostname):
+        raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
+    return site
+
+
+def _grid_difficulty(connection: Connection, site: Site, is_private: bool) -> str:
+    """Labels learned at one site work at every other, so private pictures get the strictest terms in use."""
+    return strictest_difficulty(connection) if is_private else site.difficulty
+
+
+def _packed(source_ids: Sequence[int], room: int) -> bytes:
+    return struct.pack(f">{len(source_ids)}I", *source_ids).ljust(4 * room, b"\0")
+
+
+def _unpacked(packed: bytes) -> list[int]:
+    return [source_id for (source_id,) in struct.iter_unpack(">I", packed) if source_id]
