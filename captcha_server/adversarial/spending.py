@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from captcha_server.adversarial.attacks import bind
+from captcha_server.adversarial.attacks import Attack, Greedy, Jsma, bind
 from captcha_server.adversarial.distances import perceptual_distance
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least.problem import Problem
@@ -13,7 +13,6 @@ from captcha_server.adversarial.least.solving import least_noise
 from captcha_server.adversarial.tensors import Images, each
 from captcha_server.adversarial.transformations import through_transformations
 from captcha_server.errors import CaptchaError
-from captcha_server.recipes.schema import Attack, Greedy, Jsma
 
 
 def spend(problem: Problem, attack: Attack, distance: float, *, robust: bool = False) -> Images:

@@ -8,13 +8,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from captcha_server.adversarial.attacks import ATTACKS, AnyAttack
+from captcha_server.adversarial.attacks import Cw as Cw
+from captcha_server.adversarial.attacks import Decoy as Decoy
+from captcha_server.adversarial.attacks import Fgsm as Fgsm
+from captcha_server.adversarial.attacks import Greedy as Greedy
+from captcha_server.adversarial.attacks import Ifgsm as Ifgsm
+from captcha_server.adversarial.attacks import Jsma as Jsma
+from captcha_server.adversarial.attacks import Lbfgs as Lbfgs
+from captcha_server.adversarial.attacks import Mim as Mim
+from captcha_server.adversarial.attacks import Minimal as Minimal
 from captcha_server.errors import SettingError
 
-Steps = Annotated[int, Meta(ge=1, le=2000, description="Gradient steps a picture")]
-Momentum = Annotated[float, Meta(ge=0, le=1, description="Share of the running gradient kept each step")]
-Delta = Annotated[float, Meta(gt=0, le=255, description="How far a step moves a value, in 8-bit levels")]
-Pixels = Annotated[int, Meta(ge=1, le=3072, description="Values that a step moves, for each 32x32 pixels")]
-Constant = Annotated[float, Meta(gt=0, le=1e6, description="Weight of fooling against the noise's size")]
 Alpha = Annotated[float, Meta(ge=0, le=1, description="Scale of the colour noise; 0 is grey noise only")]
 Mask = Annotated[float, Meta(ge=0, le=10, description="Sigma of the Gaussian mask, in sides; 0 is no mask")]
 Centre = Annotated[
@@ -25,69 +30,6 @@ Sensitivity = Annotated[
 ]
 Space = Annotated[Literal["rgb", "yuv"], Meta(description="The colour space that the attack steps in")]
 Model = Annotated[str, Meta(pattern=r"^[^@]+(@([3-9]\d|[1-9]\d\d))?$")]
-
-
-class Attack(Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower):
-    """The settings of one attack. Its fields are the keyword arguments of the engine's function."""
-
-
-class Fgsm(Attack, frozen=True):
-    pass
-
-
-class Mim(Attack, frozen=True):
-    steps: Steps
-    momentum: Momentum
-
-
-class Decoy(Attack, frozen=True):
-    steps: Steps
-    momentum: Momentum
-    stride: Annotated[float, Meta(gt=0, le=1, description="The first step's size, as a share of epsilon")]
-    sparing: Annotated[
-        float, Meta(ge=0, le=1, description="How far steps avoid the spatial frequencies that people use")
-    ]
-    broad_colour: Annotated[
-        float, Meta(ge=0, le=4, description="Extra weight on broad colour, which outlasts blur and JPEG")
-    ] = 0
-
-
-class Ifgsm(Attack, frozen=True):
-    steps: Steps
-    delta: Delta
-
-
-class Cw(Attack, frozen=True):
-    steps: Steps
-    constant: Constant
-    rate: Annotated[float, Meta(gt=0, le=10, description="Adam's learning rate")]
-    confidence: Annotated[float, Meta(ge=0, le=100, description="The margin past which the pull stops")]
-
-
-class Lbfgs(Attack, frozen=True):
-    steps: Steps
-    constant: Constant
-
-
-class Greedy(Attack, frozen=True):
-    steps: Steps
-    pixels: Pixels
-    delta: Delta
-    distance: Annotated[
-        float, Meta(gt=0, le=1e6, description="Largest perceptual distance, for each 32x32 pixels")
-    ]
-
-
-class Jsma(Attack, frozen=True):
-    steps: Steps
-    pixels: Pixels
-
-
-class Minimal(Attack, frozen=True):
-    steps: Steps
-
-
-AnyAttack = Cw | Decoy | Fgsm | Greedy | Ifgsm | Jsma | Lbfgs | Mim | Minimal
 
 
 class Shaping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -105,6 +47,12 @@ class Perturbation(Shaping, frozen=True, kw_only=True):
     """An attack on one classifier, and its shaping."""
 
     attack: AnyAttack
+
+
+PERTURBATIONS = {name: Perturbation(attack=kind()) for name, kind in ATTACKS.items()} | {
+    "combined": Perturbation(attack=Greedy(), alpha=0.6, mask=0.635, space="yuv")
+}
+"""What `perturb --attack` offers."""
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

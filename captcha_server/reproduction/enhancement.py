@@ -17,7 +17,7 @@ from captcha_server.adversarial.least.search import weakest
 from captcha_server.adversarial.least.solving import ladder_of, least_noise
 from captcha_server.adversarial.tensors import Images, l2, rounded, to_images
 from captcha_server.errors import CaptchaError
-from captcha_server.recipes.perturbations import PERTURBATIONS
+from captcha_server.recipes import PERTURBATIONS
 from captcha_server.recipes.schema import Shaping
 from captcha_server.reproduction.datasets import list_nips2017
 from captcha_server.reproduction.journal import Results, joined, journalled

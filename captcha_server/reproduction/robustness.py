@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from captcha_server.adversarial import transformations
+from captcha_server.adversarial.attacks import Minimal
 from captcha_server.adversarial.distances import perceptual_distance
 from captcha_server.adversarial.filters import blur
 from captcha_server.adversarial.goals import Goal
@@ -19,7 +20,6 @@ from captcha_server.adversarial.spending import spend
 from captcha_server.adversarial.tensors import Images, l2, rounded
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS, Perturbation
-from captcha_server.recipes.schema import Minimal
 from captcha_server.reproduction.journal import Results, joined, journalled
 from captcha_server.reproduction.small_networks import Trained
 

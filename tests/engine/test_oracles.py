@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from skimage.metrics import structural_similarity
 from torchattack import MIFGSM
 
-from captcha_server.adversarial.attacks import bind
+from captcha_server.adversarial.attacks import Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, bind
 from captcha_server.adversarial.distances import perceptual_distance, sensitivity_map, similarity
 from captcha_server.adversarial.goals import SAFE_MARGIN, Goal
 from captcha_server.adversarial.least.problem import Problem
@@ -21,7 +21,7 @@ from captcha_server.adversarial.least.search import Ladder, weakest_rungs
 from captcha_server.adversarial.least.solving import ladder_of
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import each, gradient, l2, to_images
-from captcha_server.recipes.schema import Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, Shaping
+from captcha_server.recipes.schema import Shaping
 from tests.support.classifiers import linear_classifier, pictures, small_convnet
 from tests.support.smooth import picture
 

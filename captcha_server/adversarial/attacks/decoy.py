@@ -1,6 +1,12 @@
+__lazy_modules__ = ["torch", "captcha_server.adversarial.filters", "captcha_server.adversarial.tensors"]
+
+from typing import Annotated
+
 import torch
+from msgspec import Meta
 from torch import Tensor
 
+from captcha_server.adversarial.attacks.settings import Attack, Momentum, Steps
 from captcha_server.adversarial.filters import blur, luma, recognition_band
 from captcha_server.adversarial.tensors import Images, Noise, Objective, gradient, l1_normalised, rms
 
@@ -34,3 +40,20 @@ def decoy_ascent(
         size = epsilon * stride * (1 - (1 - _LAST_STRIDE) * step / steps)
         noise = (noise + size * move / rms(move).clamp_min(1e-30)).clamp(-bound, bound)
     return noise
+
+
+class Decoy(Attack, frozen=True):
+    """Momentum ascent that avoids the spatial frequencies by which people recognise things."""
+
+    function = decoy_ascent
+    steps: Steps = 10
+    momentum: Momentum = 0.85
+    stride: Annotated[float, Meta(gt=0, le=1, description="The first step's size, as a share of epsilon")] = (
+        0.2
+    )
+    sparing: Annotated[
+        float, Meta(ge=0, le=1, description="How far steps avoid the spatial frequencies that people use")
+    ] = 0.8
+    broad_colour: Annotated[
+        float, Meta(ge=0, le=4, description="Extra weight on broad colour, which outlasts blur and JPEG")
+    ] = 0

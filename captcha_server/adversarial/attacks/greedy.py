@@ -1,5 +1,11 @@
-import torch
+__lazy_modules__ = ["torch", "captcha_server.adversarial.distances", "captcha_server.adversarial.tensors"]
 
+from typing import Annotated
+
+import torch
+from msgspec import Meta
+
+from captcha_server.adversarial.attacks.settings import Attack, Delta, Pixels, Steps
 from captcha_server.adversarial.distances import paper_areas, sensitivity_map
 from captcha_server.adversarial.tensors import Images, Noise, Objective, box, dot, gradient, largest
 
@@ -30,3 +36,15 @@ def greedy_ascent(
             break
         noise = moved
     return noise
+
+
+class Greedy(Attack, frozen=True):
+    """The greedy algorithm of Luo et al.: puts noise where the picture is busy enough to hide it."""
+
+    function = greedy_ascent
+    steps: Steps = 2000
+    pixels: Pixels = 20
+    delta: Delta = 2.55
+    distance: Annotated[
+        float, Meta(gt=0, le=1e6, description="Largest perceptual distance, for each 32x32 pixels")
+    ] = 1e6

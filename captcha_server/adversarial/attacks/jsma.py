@@ -1,5 +1,8 @@
+__lazy_modules__ = ["torch", "captcha_server.adversarial.distances", "captcha_server.adversarial.tensors"]
+
 import torch
 
+from captcha_server.adversarial.attacks.settings import Attack, Pixels, Steps
 from captcha_server.adversarial.distances import paper_areas
 from captcha_server.adversarial.tensors import Images, Noise, Objective, box, gradient, largest
 
@@ -17,3 +20,11 @@ def saliency_map_attack(
         saliency = gradient(objective, images + noise) * (noise < high)
         noise = high.where(largest(saliency, round(pixels * paper_areas(images))), noise)
     return noise
+
+
+class Jsma(Attack, frozen=True):
+    """The saliency map attack of Papernot et al.: raises a few values as far as they go."""
+
+    function = saliency_map_attack
+    steps: Steps = 400
+    pixels: Pixels = 2

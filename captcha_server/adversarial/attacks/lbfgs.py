@@ -1,8 +1,11 @@
+__lazy_modules__ = ["torch", "captcha_server.adversarial.tensors"]
+
 from collections import deque
 
 import torch
 from torch import Tensor
 
+from captcha_server.adversarial.attacks.settings import Attack, Constant, Steps
 from captcha_server.adversarial.tensors import (
     Images,
     Noise,
@@ -65,3 +68,11 @@ def _inverse_hessian_times(
     for moved, turned, rho in history:
         vector = vector + (shares.pop() - rho * dot(turned, vector)) * moved
     return vector
+
+
+class Lbfgs(Attack, frozen=True):
+    """The box-constrained L-BFGS attack of Szegedy et al."""
+
+    function = box_lbfgs
+    steps: Steps = 15
+    constant: Constant = 0.25

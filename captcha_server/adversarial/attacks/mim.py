@@ -1,6 +1,9 @@
+__lazy_modules__ = ["torch", "captcha_server.adversarial.tensors"]
+
 import torch
 from torch import Tensor
 
+from captcha_server.adversarial.attacks.settings import Attack, Momentum, Steps
 from captcha_server.adversarial.tensors import Images, Noise, Objective, gradient, l1_normalised
 
 
@@ -13,3 +16,11 @@ def momentum_iterative(
         velocity = momentum * velocity + l1_normalised(gradient(objective, images + noise))
         noise = noise + epsilon / steps * velocity.sign()
     return noise
+
+
+class Mim(Attack, frozen=True):
+    """The momentum iterative method of Dong et al.: sign steps along a running sum of gradients."""
+
+    function = momentum_iterative
+    steps: Steps = 10
+    momentum: Momentum = 1

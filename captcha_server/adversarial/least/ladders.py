@@ -7,13 +7,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from captcha_server.adversarial.attacks import bind
+from captcha_server.adversarial.attacks import Attack, Cw, Lbfgs, bind
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least.problem import Problem
 from captcha_server.adversarial.least.referees import successes
 from captcha_server.adversarial.least.search import Ladder
 from captcha_server.adversarial.tensors import Images, Noise, dot, each, score_and_gradient, straight_through
-from captcha_server.recipes.schema import Attack, Cw, Lbfgs
 
 _EPSILON_A_RUNG = 0.001
 _STRETCHES_A_DOUBLING = 32

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from captcha_server.adversarial.attacks import bind
+from captcha_server.adversarial.attacks import Attack, Cw, Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Minimal, bind
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least import ladders
 from captcha_server.adversarial.least.minimal import minimal
@@ -11,7 +11,6 @@ from captcha_server.adversarial.least.referees import march
 from captcha_server.adversarial.least.search import Ladder, weakest
 from captcha_server.adversarial.shaping import Shape
 from captcha_server.adversarial.tensors import Images, Noise, each
-from captcha_server.recipes.schema import Attack, Cw, Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Minimal
 
 
 def ladder_of(problem: Problem, attack: Attack) -> Ladder:
