@@ -16,7 +16,7 @@ from benchmarks.peers import DEVICE, RESNET, adv_lib, nips_pictures, stock_model
 from captcha_server.adversarial.classifiers import load_classifier
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import l2, to_images, to_pictures
-from captcha_server.reproduction.tables import over_resamples, resamples
+from captcha_server.reproduction.results import over_resamples, resamples
 
 
 def through_png(images: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from captcha_server.adversarial.distances import paper_areas
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least.problem import Problem
-from captcha_server.adversarial.least.solving import least_noise
+from captcha_server.adversarial.least.search import least_noise
 from captcha_server.adversarial.spending import spend
 from captcha_server.adversarial.tensors import Images, each, rounded
 from captcha_server.errors import CaptchaError

@@ -1,4 +1,4 @@
-"""`perturb` on files: reading them, attacking them in batches, and saving those that fool."""
+"""`perturb` on files: reading them, attacking them in batches, and saving the results and a contact sheet."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from captcha_server.adversarial.batching import Batcher, batch_size
 from captcha_server.adversarial.classifiers import Classifier
 from captcha_server.adversarial.distances import colour_noise, perceptual_distance
 from captcha_server.adversarial.perturbing import perturb
-from captcha_server.adversarial.sheets import Cell, amplified, thumbnail
-from captcha_server.adversarial.tensors import l2, to_images, to_pictures
+from captcha_server.adversarial.tensors import Images, each, l2, to_images, to_pictures
 from captcha_server.decoding import decode_picture
 from captcha_server.errors import CaptchaError, UnusableError
 
 MAX_MEGAPIXELS = 25
 SHEET_SIDE = 300
 _BYTES_A_PIXEL = 4000  # About twice what ResNet-50 saves for its backward pass.
+_GAP, _CAPTION = 6, 18
+
+Cell = tuple[str, Image.Image]
+"""A caption and a picture on a contact sheet."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,20 @@ def perturb_files(
             yield from results
 
 
+def sheet(rows: Sequence[Sequence[Cell]], side: int) -> Image.Image:
+    """A contact sheet, with each picture fitted into a square of `side` pixels."""
+    across, down = side + _GAP, side + _CAPTION + _GAP
+    page = Image.new("RGB", (across * max(map(len, rows)) + _GAP, down * len(rows) + _GAP), "white")
+    font = ImageFont.load_default(13)
+    for row, cells in enumerate(rows):
+        for column, (caption, picture) in enumerate(cells):
+            cell = Image.new("RGB", (side, side + _CAPTION), "white")
+            ImageDraw.Draw(cell).text((0, 1), caption, "black", font)
+            cell.paste(_thumbnail(picture, side), (0, _CAPTION))
+            page.paste(cell, (_GAP + column * across, _GAP + row * down))
+    return page
+
+
 def _perturb_batch(
     classifier: Classifier, out: Path, target: int | None, options: Mapping[str, Any], paths: Sequence[Path]
 ) -> list[tuple[Report, list[Cell]]]:
@@ -84,7 +101,7 @@ def _perturb_batch(
     for row, path in enumerate(paths):
         clean, attacked = images[row, None], outcome.images[row, None]
         fooled, noise, saved = bool(outcome.fooled[row]), attacked - clean, _result_path(path, out)
-        pictures = [to_pictures(shown)[0] for shown in (clean, attacked, amplified(noise))]
+        pictures = [to_pictures(shown)[0] for shown in (clean, attacked, _amplified(noise))]
         if fooled:
             pictures[1].save(saved)
         else:
@@ -101,9 +118,25 @@ def _perturb_batch(
             saved=str(saved) if fooled else None,
         )
         captions = report.before, report.after if fooled else "not fooled", f"noise, L2 {report.l2:.3f}"
-        cells = [(text, thumbnail(shown, SHEET_SIDE)) for text, shown in zip(captions, pictures, strict=True)]
+        cells = [
+            (text, _thumbnail(shown, SHEET_SIDE)) for text, shown in zip(captions, pictures, strict=True)
+        ]
         results.append((report, cells))
     return results
+
+
+def _amplified(noise: Images) -> Images:
+    """Each picture's noise about mid-grey, stretched so that its strongest thousandth is black or white."""
+    sizes = noise.abs().flatten(1)
+    strong = sizes.topk(max(1, sizes.shape[1] // 1000)).values[:, -1]
+    scale = strong.where(strong > 0, sizes.amax(1)).clamp_min(1e-9)
+    return (0.5 + noise / each(2 * scale)).clamp(0, 1)
+
+
+def _thumbnail(picture: Image.Image, side: int) -> Image.Image:
+    """Small pictures keep their square pixels, so that single changes show."""
+    method = Image.Resampling.NEAREST if max(picture.size) <= side else Image.Resampling.LANCZOS
+    return ImageOps.contain(picture, (side, side), method)
 
 
 def _pictures_at_once(device: torch.device, pixels: int) -> int:

@@ -7,9 +7,9 @@ from torch import Tensor
 from captcha_server.adversarial.attacks import Attack, Greedy, Jsma, bind
 from captcha_server.adversarial.distances import perceptual_distance
 from captcha_server.adversarial.goals import Goal
+from captcha_server.adversarial.least.early_stopping import run_until_stopped
 from captcha_server.adversarial.least.problem import Problem
-from captcha_server.adversarial.least.referees import march
-from captcha_server.adversarial.least.solving import least_noise
+from captcha_server.adversarial.least.search import least_noise
 from captcha_server.adversarial.tensors import Images, each
 from captcha_server.adversarial.transformations import through_transformations
 from captcha_server.errors import CaptchaError
@@ -27,9 +27,11 @@ def spend(problem: Problem, attack: Attack, distance: float, *, robust: bool = F
         return scaled_to(problem, least_noise(problem, attack), distance)
     if robust:
         goal = replace(problem.goal, classifier=through_transformations(problem.goal.classifier))
-        return problem.finished(march(replace(problem, goal=goal), bind(attack), _over_views, distance))
+        return problem.finished(
+            run_until_stopped(replace(problem, goal=goal), bind(attack), _over_views, distance)
+        )
     score = Goal.gap_from_afar if isinstance(attack, Greedy) else Goal.log_odds
-    return problem.finished(march(problem, bind(attack), score, distance))
+    return problem.finished(run_until_stopped(problem, bind(attack), score, distance))
 
 
 def scaled_to(problem: Problem, attacked: Images, distance: float) -> Images:

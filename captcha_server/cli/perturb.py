@@ -9,7 +9,7 @@ from captcha_server.cli.shared import echo_json, json_option
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS, vary
 from captcha_server.settings import read_settings
-lazy from captcha_server.adversarial import picture_files, sheets
+lazy from captcha_server.adversarial import picture_files
 lazy from captcha_server.adversarial.classifiers import load_classifier
 lazy from captcha_server.adversarial.devices import choose_device
 
@@ -65,7 +65,7 @@ def perturb(
             tqdm.write(str(report))
     if sheet:
         sheet.parent.mkdir(parents=True, exist_ok=True)
-        sheets.sheet(rows, picture_files.SHEET_SIDE).save(sheet, "PNG")
+        picture_files.sheet(rows, picture_files.SHEET_SIDE).save(sheet, "PNG")
     if as_json:
         echo_json([vars(report) for report in reports])
     if failures := sum(not report.fooled for report in reports):

@@ -12,15 +12,15 @@ from tqdm import tqdm
 
 from captcha_server.adversarial.classifiers import Classifier, load_classifier
 from captcha_server.adversarial.goals import Goal
+from captcha_server.adversarial.least.ladders import schedule_of
 from captcha_server.adversarial.least.problem import Problem
-from captcha_server.adversarial.least.search import weakest
-from captcha_server.adversarial.least.solving import ladder_of, least_noise
+from captcha_server.adversarial.least.search import least_noise, weakest
 from captcha_server.adversarial.tensors import Images, l2, rounded, to_images
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS
 from captcha_server.recipes.schema import Shaping
 from captcha_server.reproduction.datasets import list_nips2017
-from captcha_server.reproduction.journal import Results, joined, journalled
+from captcha_server.reproduction.results import Results, joined, journalled
 
 NETWORKS = {
     "IncV3": "timm/inception_v3.tv_in1k",
@@ -98,9 +98,9 @@ def _measure_batch(
     in_loop = Problem.of(goal, images, IN_THE_LOOP, eight_bit=False)
     for name in ATTACKS:
         attack = PERTURBATIONS[name].attack
-        shared = ladder_of(after["baseline"], attack)
+        shared = schedule_of(after["baseline"], attack)
         for row, problem in (after | {"in the loop": in_loop}).items():
-            noise = weakest(problem, ladder_of(problem, attack) if problem.in_loop else shared)
+            noise = weakest(problem, schedule_of(problem, attack) if problem.in_loop else shared)
             record(f"{name}/{row}", problem.finished(noise), problem.solved(noise))
     attacked = least_noise(in_loop, PERTURBATIONS["minimal"].attack)
     record("minimal/in the loop", attacked, goal.met(classifier(attacked)))

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from captcha_server.adversarial.sheets import sheet
+from captcha_server.adversarial.picture_files import sheet
 from captcha_server.adversarial.tensors import to_pictures
-from captcha_server.reproduction.charts import bar_chart
 from captcha_server.reproduction.enhancement import (
     AFTER_THE_ATTACK,
     ALPHAS,
@@ -16,7 +15,14 @@ from captcha_server.reproduction.enhancement import (
     SAMPLED_ROWS,
     Measured,
 )
-from captcha_server.reproduction.tables import mean, over_resamples, percentage, resamples, write_csv
+from captcha_server.reproduction.results import (
+    bar_chart,
+    mean,
+    over_resamples,
+    percentage,
+    resamples,
+    write_csv,
+)
 
 _CELLS = list(product(ATTACKS, NETWORKS))
 _PAPER = {

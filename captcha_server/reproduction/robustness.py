@@ -15,12 +15,12 @@ from captcha_server.adversarial.distances import perceptual_distance
 from captcha_server.adversarial.filters import blur
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.least.problem import Problem
-from captcha_server.adversarial.least.solving import least_noise
+from captcha_server.adversarial.least.search import least_noise
 from captcha_server.adversarial.spending import spend
 from captcha_server.adversarial.tensors import Images, l2, rounded
 from captcha_server.errors import CaptchaError
 from captcha_server.recipes import PERTURBATIONS, Perturbation
-from captcha_server.reproduction.journal import Results, joined, journalled
+from captcha_server.reproduction.results import Results, joined, journalled
 from captcha_server.reproduction.small_networks import Trained
 
 MAX_DISTANCE = 70

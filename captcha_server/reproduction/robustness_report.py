@@ -7,10 +7,9 @@ from pathlib import Path
 import torch
 
 from captcha_server.adversarial.distances import perceptual_distance, sensitivity_map
-from captcha_server.adversarial.sheets import sheet
+from captcha_server.adversarial.picture_files import sheet
 from captcha_server.adversarial.tensors import Images, largest, to_pictures
-from captcha_server.reproduction.charts import bar_chart
-from captcha_server.reproduction.journal import Results
+from captcha_server.reproduction.results import Results, bar_chart, mean, percentage, write_csv
 from captcha_server.reproduction.robustness import (
     MAX_DISTANCE,
     NOISE_DEVIATIONS,
@@ -18,7 +17,6 @@ from captcha_server.reproduction.robustness import (
     TRANSFORMATIONS,
 )
 from captcha_server.reproduction.small_networks import Trained
-from captcha_server.reproduction.tables import mean, percentage, write_csv
 
 Measured = Mapping[tuple[str, str, str], Results]
 

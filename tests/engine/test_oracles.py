@@ -16,9 +16,9 @@ from torchattack import MIFGSM
 from captcha_server.adversarial.attacks import Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, bind
 from captcha_server.adversarial.distances import perceptual_distance, sensitivity_map, similarity
 from captcha_server.adversarial.goals import SAFE_MARGIN, Goal
+from captcha_server.adversarial.least.ladders import Schedule, schedule_of
 from captcha_server.adversarial.least.problem import Problem
-from captcha_server.adversarial.least.search import Ladder, weakest_rungs
-from captcha_server.adversarial.least.solving import ladder_of
+from captcha_server.adversarial.least.search import weakest_strengths
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import each, gradient, l2, to_images
 from captcha_server.recipes.schema import Shaping
@@ -75,12 +75,12 @@ def test_minimal_finds_the_least_grey_noise_on_a_linear_model():
     assert l2(noise).tolist() == pytest.approx(best.tolist(), rel=0.01)
 
 
-def test_fgsm_search_ends_on_the_first_rung_past_the_boundary():
+def test_fgsm_search_ends_on_the_first_strength_past_the_boundary():
     network = linear_classifier()
     normal, shortfall = boundary(network)
     problem = problem_of(network)
     expected = (shortfall / normal.abs().sum() / (0.025 / 255)).ceil()
-    assert weakest_rungs(problem, ladder_of(problem, Fgsm())).tolist() == expected.tolist()
+    assert weakest_strengths(problem, schedule_of(problem, Fgsm())).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(
@@ -178,46 +178,46 @@ def test_the_gap_is_equation_8_and_keeps_its_gradient_when_probabilities_saturat
     assert gradient(goal.gap, 20 * logits)[1, 0] < -1e-5
 
 
-def linear_walk(succeeds, start, leap, top):
+def linear_walk(succeeds, start, stride, top):
     """Aksoy and Temizel's Algorithm 1, for one picture."""
-    rung = start
-    while not succeeds(rung):
-        if rung == top:
+    strength = start
+    while not succeeds(strength):
+        if strength == top:
             return 0
-        rung = min(top, rung + leap)
-    while rung > 1 and succeeds(rung - 1):
-        rung -= 1
-    return rung
+        strength = min(top, strength + stride)
+    while strength > 1 and succeeds(strength - 1):
+        strength -= 1
+    return strength
 
 
 @pytest.mark.parametrize(
-    ("attack", "start", "leap"), [(Fgsm(), 400, 200), (Mim(steps=10, momentum=1), 18, 54)]
+    ("attack", "start", "stride"), [(Fgsm(), 400, 200), (Mim(steps=10, momentum=1), 18, 54)]
 )
-def test_the_search_ends_where_the_papers_walk_does_in_a_fraction_of_the_attacks(attack, start, leap):
+def test_the_search_ends_where_the_papers_walk_does_in_a_fraction_of_the_attacks(attack, start, stride):
     problem = problem_of(small_convnet(), alpha=0.2, mask=0.635, in_loop=False)
-    ladder, probes = ladder_of(problem, attack), []
+    schedule, probes = schedule_of(problem, attack), []
 
-    def counted(rows, rungs):
+    def counted(rows, strengths):
         probes.extend(rows.tolist())
-        return ladder.noise(rows, rungs)
+        return schedule.noise(rows, strengths)
 
-    found = weakest_rungs(problem, replace(ladder, noise=counted))
+    found = weakest_strengths(problem, replace(schedule, noise=counted))
     for row in torch.arange(len(problem)).split(1):
 
-        def succeeds(rung, row=row):
-            return problem[row].solved(ladder.noise(row, torch.tensor([rung]))).item()
+        def succeeds(strength, row=row):
+            return problem[row].solved(schedule.noise(row, torch.tensor([strength]))).item()
 
-        assert found[row].item() == linear_walk(succeeds, start, leap, ladder.top) > 0
+        assert found[row].item() == linear_walk(succeeds, start, stride, schedule.top) > 0
     assert len(probes) <= 12 * len(problem)
 
 
-def test_the_mim_ladder_starts_on_a_linear_models_answer_and_gives_the_attacks_own_noise():
+def test_the_mim_schedule_starts_on_a_linear_models_answer_and_gives_the_attacks_own_noise():
     problem, attack = problem_of(linear_classifier()), Mim(steps=10, momentum=1)
-    ladder = ladder_of(problem, attack)
-    assert torch.equal(ladder.start, weakest_rungs(problem, ladder).clamp(max=18))
+    schedule = schedule_of(problem, attack)
+    assert torch.equal(schedule.start, weakest_strengths(problem, schedule).clamp(max=18))
     problem, rows = problem_of(small_convnet()), torch.tensor([1, 0])
     alone = bind(attack)(problem[rows].objective(Goal.log_odds), problem[rows].origin, 0.03)
-    assert torch.allclose(ladder_of(problem, attack).noise(rows, torch.tensor([30, 30])), alone)
+    assert torch.allclose(schedule_of(problem, attack).noise(rows, torch.tensor([30, 30])), alone)
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=30, max_size=30), min_size=1, max_size=4))
@@ -227,13 +227,15 @@ def test_where_success_is_not_monotone_the_search_still_ends_on_an_edge(patterns
     goal = Goal(
         lambda x: torch.stack([0.5 - x[:, 0, 0, 0], 0 * x[:, 0, 0, 0]], 1), torch.zeros(len(table)).long()
     )
-    ladder = Ladder(lambda rows, rungs: each(table[rows, rungs].float()), start=10, leap=10, top=30)
-    found = weakest_rungs(Problem.of(goal, images, Shaping(), eight_bit=False), ladder)
-    for outcomes, rung in zip(table.tolist(), found.tolist(), strict=True):
+    schedule = Schedule(
+        lambda rows, strengths: each(table[rows, strengths].float()), start=10, stride=10, top=30
+    )
+    found = weakest_strengths(Problem.of(goal, images, Shaping(), eight_bit=False), schedule)
+    for outcomes, strength in zip(table.tolist(), found.tolist(), strict=True):
         edges = [
             index + 1 for index, pair in enumerate(itertools.pairwise(outcomes)) if pair == (False, True)
         ]
-        assert rung in edges if any(outcomes[10::10]) else rung == 0
+        assert strength in edges if any(outcomes[10::10]) else strength == 0
 
 
 def test_ssim_agrees_with_scikit_image():

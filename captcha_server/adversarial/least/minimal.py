@@ -1,3 +1,5 @@
+"""The `minimal` attack, which seeks the least noise itself."""
+
 import math
 
 import torch

@@ -1,3 +1,5 @@
+"""What a search for the least noise is given."""
+
 from dataclasses import dataclass, replace
 from typing import Self
 

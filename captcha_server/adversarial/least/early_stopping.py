@@ -1,4 +1,4 @@
-"""Objectives that watch an attack's attempts, so that no attack has to know when it has won."""
+"""Early stopping: objectives that watch an attack's attempts, so that no attack judges its own success."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ class _AllStoppedError(Exception):
     pass
 
 
-def march(
+def run_until_stopped(
     problem: Problem, attack: Callable[..., Noise], score: Score, distance: float | None = None
 ) -> Noise:
     """Stop each picture at its first success or, given a perceptual distance, at its last attempt within it.
@@ -48,7 +48,7 @@ def march(
     return kept
 
 
-def successes(
+def successful_attempts(
     problem: Problem, attack: Callable[..., Noise], *, ever_closer: bool, **settings: float
 ) -> list[list[Noise]]:
     """Run an attack on the margin, and list each picture's successful attempts, or only its records."""
