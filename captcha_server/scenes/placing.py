@@ -1,0 +1,126 @@
+"""Where two cut-outs lie so that their overlap is plain and both can still be recognised.
+
+Every offset between the two is judged at once, by correlating coarse maps of them. Each rule holds for both
+objects alike, and nothing here knows which will be in front. Lengths are in halves of a cut-out's side.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, grid_sample, pad
+
+from captcha_server.scenes.cut_outs import CUT_OUT_SIDE, DISTANCE_LEVELS
+
+CELLS, REACH = 32, 1.15  # A coarse map's side, and how far it extends from the object's centre.
+CELL = 2 * REACH / CELLS
+FURTHEST = 22  # The largest offset, in cells.
+
+# The most of an object's area, outline and features that the other may hide.
+MOST_HIDDEN = (0.36, 0.33, 0.3)
+LEAST_SHARED_AREA = 0.2
+LEAST_CROSSING = 0.75  # The length of each object's outline that must lie over the other.
+WIDEST_PAIR = 2.85  # A wider pair would have to shrink too much to fit the picture.
+FILLED = 0.93  # The share of the picture's side that the objects span.
+
+
+class Placement(NamedTuple):
+    poses: Tensor  # [N, layers, 2, 3], from a point of the picture to a point of each cut-out.
+    plain: Tensor  # [N]
+
+
+def posed(cut_outs: Tensor, poses: Tensor, side: int) -> Tensor:
+    """Resample cut-outs [N, layers, 4, S, S] to `side`. The last channel becomes the distance to the
+    outline, positive inside, in halves of that side."""
+    flat = poses.flatten(0, 1)
+    steps = (torch.arange(side, device=poses.device) * 2 + 1) / side - 1
+    across = (flat[:, None, :, 0] * steps[:, None]).flatten(1)
+    down = (flat[:, None, :, 1] * steps[:, None] + flat[:, None, :, 2]).repeat(1, 1, side)
+    grid = (down + across[:, None]).view(-1, side, side, 2)
+    layers = grid_sample(cut_outs.flatten(0, 1), grid, align_corners=False)
+    scale = 2 / (DISTANCE_LEVELS * CUT_OUT_SIDE) / flat[:, 0, :2].norm(dim=1)
+    layers[:, 3].sub_(127.5).mul_(scale[:, None, None])
+    return layers.unflatten(0, poses.shape[:2])
+
+
+def place_pair(cut_outs: Tensor, turns: Tensor, choice: Tensor) -> Placement:
+    """Place two cut-outs [N, 2, 4, S, S], each turned and sized by its matrix in `turns` [N, 2, 2, 2].
+
+    `choice` [N], from 0 to 1, picks among the offsets that meet every rule. If none does, the pair takes
+    the offset that comes nearest, and is not plain.
+    """
+    coarse = coarse_maps(cut_outs, turns)
+    low, high = bounds(coarse[:, :, 3])
+    offsets = torch.arange(-FURTHEST, FURTHEST + 1, device=turns.device) * CELL
+    # The pair's bounds along x and y [N, 2, offsets], when the second object is moved.
+    lows = torch.minimum(low[:, 0, :, None], low[:, 1, :, None] + offsets)
+    highs = torch.maximum(high[:, 0, :, None], high[:, 1, :, None] + offsets)
+    room = 1 - (highs - lows) / WIDEST_PAIR
+    slack = overlap_slack(coarse).minimum(room[:, 0, None, :]).minimum(room[:, 1, :, None]).flatten(1)
+
+    best = slack.amax(1, keepdim=True)
+    counted = (slack >= best.clamp(max=0)).cumsum(1)
+    chosen = (counted <= choice[:, None] * counted[:, -1:]).sum(1).clamp(max=slack.shape[1] - 1)
+    cell = torch.stack([chosen % len(offsets), chosen // len(offsets)], 1)
+    centres = torch.stack([torch.zeros_like(low[:, 0]), offsets[cell]], 1)
+    return Placement(framed(turns, centres, low, high), best[:, 0] >= 0)
+
+
+def place_one(cut_outs: Tensor, turns: Tensor) -> Tensor:
+    """Poses that centre single cut-outs [N, 1, 4, S, S]."""
+    low, high = bounds(coarse_maps(cut_outs, turns)[:, :, 3])
+    return framed(turns, torch.zeros_like(low), low, high)
+
+
+def coarse_maps(cut_outs: Tensor, turns: Tensor) -> Tensor:
+    """Each turned cut-out on a grid of cells, with the distance to its outline in cells."""
+    coarse = posed(cut_outs, pad(turns * REACH, (0, 1)), CELLS)
+    coarse[:, :, 3] *= CELLS / 2
+    return coarse
+
+
+def bounds(distance: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and greatest (x, y) that each object reaches, to a fraction of a cell."""
+    near = distance.masked_fill(distance < -1.5, -CELLS)
+    deepest = torch.stack([near.amax(-2), near.amax(-1)], -2)
+    places = torch.arange(CELLS, device=distance.device) - (CELLS - 1) / 2
+    return (places - deepest).amin(-1) * CELL, (places + deepest).amax(-1) * CELL
+
+
+def framed(turns: Tensor, centres: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Poses that make objects at `centres` [N, layers, 2] fill the picture together."""
+    low, high = (low + centres).amin(1, keepdim=True), (high + centres).amax(1, keepdim=True)
+    zoom = (high - low).amax(2)[..., None, None] / (2 * FILLED)
+    shift = (turns * ((low + high) / 2 - centres)[:, :, None]).sum(3, keepdim=True)
+    return torch.cat([turns * zoom, shift], 3)
+
+
+def overlap_slack(coarse: Tensor) -> Tensor:
+    """For each offset (y, x) of the second object, how far the overlap is within its tightest rule."""
+    distance = coarse[:, :, 3]
+    area, outline = (distance + 0.5).clamp(0, 1), (1 - distance.abs()).clamp(min=0)
+    maps = torch.stack([area, outline, features(coarse)], 2)
+    size = (CELLS + FURTHEST,) * 2
+    spectra = torch.fft.rfft2(maps, size)
+    # Each object's three maps are summed under the other's area.
+    products = [spectra[:, 0] * spectra[:, 1, :1].conj(), spectra[:, 1].conj() * spectra[:, 0, :1]]
+    window = torch.fft.irfft2(torch.stack(products, 1), size).roll((FURTHEST, FURTHEST), (3, 4))
+    hidden = window[..., : 2 * FURTHEST + 1, : 2 * FURTHEST + 1]
+
+    shares = (hidden / maps.sum((3, 4), keepdim=True).clamp(min=1e-6)).amax(1)
+    rules = [1 - shares[:, n] / most for n, most in enumerate(MOST_HIDDEN)]
+    rules.append(hidden[:, 0, 0] * CELL**2 / LEAST_SHARED_AREA - 1)
+    rules.append(hidden[:, :, 1].amin(1) * CELL / LEAST_CROSSING - 1)
+    return torch.stack(rules).amin(0)
+
+
+def features(coarse: Tensor) -> Tensor:
+    """A map of what an object is known by: bends in its outline, and edges between its materials.
+
+    A hammer's head has little of its area or outline, but most of this.
+    """
+    maps = coarse[:, :, 1:].flatten(0, 1)
+    edges = (maps - avg_pool2d(maps, 3, 1, 1, count_include_pad=False)).abs().unflatten(0, coarse.shape[:2])
+    distance = coarse[:, :, 3]
+    bends = edges[:, :, 2] * (1 - (distance + 0.5).abs()).clamp(min=0)
+    return bends + edges[:, :, :2].sum(2) * (distance > 0) * (0.3 / 255)
