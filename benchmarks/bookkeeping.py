@@ -42,7 +42,7 @@ def bookkeeping(data: Path) -> None:
                     store_source(connection, ids[number % categories], NewSource.of(blend, f"{number}.png"))
             settle(engine)
             generator = Generator(engine, settings)
-            generator.workshop.crafter = idle_crafter
+            generator.maker.crafter = idle_crafter
             while generator.run_batch(Corpus.OWN, count) < BATCH:
                 pass  # The first questions come in a small batch of their own.
             contender = {"ours": lambda _, run=generator.run_batch, count=count: run(Corpus.OWN, count)}

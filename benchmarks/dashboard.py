@@ -18,8 +18,8 @@ import msgspec
 from sqlalchemy import Engine
 
 from benchmarks.installs import fill_pool, fill_traffic
-from captcha_server.db import open_database, schema
-from captcha_server.operators.accounts import add_user, hashed
+from captcha_server.db import open_database, schema, study_tables
+from captcha_server.operations.accounts import add_user, hashed
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.settings import Settings
 from captcha_server.studies.design import Condition, Design
@@ -41,7 +41,9 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
     create_study(engine, design)
     with engine.begin() as connection:
         plan = plan_now(connection, msgspec.structs.replace(design, corpus="own"))
-        connection.execute(schema.studies.update().values(plan=msgspec.to_builtins(plan), stage="closed"))
+        connection.execute(
+            study_tables.studies.update().values(plan=msgspec.to_builtins(plan), stage="closed")
+        )
         stimulus = {"study_id": 1, "name": "", "category": "", "decoy": "", "picture": b""}
         stimuli = [
             stimulus
@@ -50,11 +52,12 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
             for item in plan.items
             for n in range(len(design.names))
         ]
-        connection.execute(schema.stimuli.insert(), stimuli)
+        connection.execute(study_tables.stimuli.insert(), stimuli)
         for place in range(people):
             who = {"id": place + 1, "study_id": 1, "key_digest": str(place), "pseudonym": str(place)}
             connection.execute(
-                schema.participants.insert(), who | {"standing": "finished", "place": place, "seen_at": 0}
+                study_tables.participants.insert(),
+                who | {"standing": "finished", "place": place, "seen_at": 0},
             )
             responses = [
                 trial._asdict()
@@ -63,7 +66,7 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
                 | {"rating": rng.randint(1, 7), "clicks": []}
                 for position, trial in enumerate(sitting(design, place))
             ]
-            connection.execute(schema.responses.insert(), responses)
+            connection.execute(study_tables.responses.insert(), responses)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import Engine
 
-from captcha_server.audit.gate import FULL_SAMPLE, Verdict, store_verdict
+from captcha_server.audit.approval import FULL_SAMPLE, Verdict, store_verdict
 from captcha_server.challenges.sites import add_site
 from captcha_server.challenges.traffic import Slot, add_traffic, solve_bin, this_hour
 from captcha_server.db import schema

@@ -16,7 +16,7 @@ from playwright.sync_api import Page, sync_playwright
 from sqlalchemy import select
 
 from captcha_server.db import open_database
-from captcha_server.db.schema import participants, responses
+from captcha_server.db.study_tables import participants, responses
 from captcha_server.settings import Settings
 from captcha_server.web import create_app
 from tests.browser.hosts import running

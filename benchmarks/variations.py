@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from captcha_server.audit.approval import judge_recipe
 from captcha_server.audit.auditing import audit
-from captcha_server.audit.gate import keep_gate
 from captcha_server.audit.report import ADAPTIVE, OFF_THE_SHELF, percent
 from captcha_server.corpus.importing import import_corpus
 from captcha_server.db import open_database
@@ -46,7 +46,7 @@ def main() -> None:
                     tiles.c.recipe_id == saved.id, tiles.c.lean <= recipe.max_lean
                 )
                 rows.append([name, percent(connection.scalar(within) / arguments.sources)])
-            rows[-1].append(f"{keep_gate(engine, settings, saved).evidence:.0%}")
+            rows[-1].append(f"{judge_recipe(engine, settings, saved).evidence:.0%}")
         reports = audit(engine, settings, sample_size=arguments.sources)
     print("| Recipe | Admissible | Gate | Off the shelf | Adaptive | Any model | Clarity | Colour noise |")
     for row, report in zip(rows, reports, strict=True):

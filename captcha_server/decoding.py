@@ -31,7 +31,7 @@ _ORDINARY_STRIP_PIXELS = 4 * 10**6
 register_heif_opener()
 # glibc gives a freed block of over 32 MB back to the system. Pillow's default blocks are smaller, so each
 # thread would keep the memory of its largest picture.
-Image.core.set_block_size(64 * 2**20)
+Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
 # The limits below rule instead.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 

@@ -11,8 +11,9 @@ from captcha_server.adversarial.devices import choose_device
 from captcha_server.adversarial.distances import clarity, colour_noise
 from captcha_server.adversarial.tensors import Images, to_images
 from captcha_server.audit import blind_solvers, model_solvers
+from captcha_server.audit.features import look
 from captcha_server.audit.memory import memory_row
-from captcha_server.audit.playing import Play, Table, best
+from captcha_server.audit.playing import Grids, Play, best
 from captcha_server.audit.records import store_report
 from captcha_server.audit.report import (
     ADAPTIVE,
@@ -24,13 +25,12 @@ from captcha_server.audit.report import (
     Result,
 )
 from captcha_server.audit.samples import Sample, draw_sample
-from captcha_server.audit.sights import look
-from captcha_server.audit.views import FILTERS, Sight, coarse_sights
-from captcha_server.corpus.readiness import fingerprint
+from captcha_server.audit.views import FILTERS, ModelFeatures, coarse_features
 from captcha_server.db.schema import Corpus
-from captcha_server.db.service import in_service, servable
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes
+from captcha_server.pool.serving import in_service, servable
+from captcha_server.pool.supplies import FOR_SITES
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
@@ -47,10 +47,11 @@ def audit(
     recipe_id: int | None = None,
     progress: Callable[[float], object] = lambda share: None,
 ) -> list[Report]:
-    """Audit and record one recipe, or each that has a pool: of the operator's corpus, or else the starter."""
+    """Audit and record one recipe, or each that has a pool: of the operator's corpus, or else of scenes."""
     recipes = {saved.id: saved for saved in list_recipes(engine) if recipe_id in (None, saved.id)}
     with engine.connect() as connection:
-        for corpus in (Corpus.OWN, Corpus.STARTER):
+        for supply in FOR_SITES["own"]:
+            corpus = supply.corpus
             stocked = [
                 key for key, size in servable(connection, corpus).sizes.items() if size and key in recipes
             ]
@@ -59,7 +60,7 @@ def audit(
         else:
             whose = "That recipe's tiles" if recipe_id else "The pool"
             raise CaptchaError(f"{whose} cannot form a challenge yet. Run `generate` or `serve` first.")
-        corpus_then = fingerprint(connection)
+        corpus_then = supply.fingerprint(connection)
         samples = [draw_sample(connection, served, sample_size) for served in pools.values()]
         smaller = [
             draw_sample(connection, served, asked_in_words) for served in pools.values() if asked_in_words
@@ -86,16 +87,16 @@ def adaptive_rates(
     """For tiles from outside the pool. None stands for no recipe at all."""
     rates, sights = [], _sights(samples, settings, _ticking(samples, settings, progress))
     for sample, recipe, by_model in zip(samples, recipes, sights, strict=True):
-        table = Table.dealt(sample.sources, sample.names)
+        table = Grids.drawn(sample.sources, sample.names)
         unseen = [sight for model, sight in by_model.items() if not (recipe and recipe.has_seen(model))]
-        play = _best_plays(table, unseen, coarse_sights(sample.clean, sample.tiles))[ADAPTIVE]
+        play = _best_plays(table, unseen, coarse_features(sample.clean, sample.tiles))[ADAPTIVE]
         rates.append(table.result(ADAPTIVE, play).rate)
     return rates
 
 
 def _sights(
     samples: Sequence[Sample], settings: Settings, tick: Callable[[int], None]
-) -> list[dict[str, Sight]]:
+) -> list[dict[str, ModelFeatures]]:
     device, models = choose_device(settings.device), settings.solver_models
     by_model = [look(model, samples, device, settings.models_dir, tick=tick) for model in models]
     return [dict(zip(models, sights, strict=True)) for sights in zip(*by_model, strict=True)]
@@ -127,7 +128,7 @@ def _ask_in_words(
 
     model = VisionLanguageModel(device, settings.models_dir)
     for sample in samples:
-        table = Table.dealt(sample.sources, sample.names)
+        table = Grids.drawn(sample.sources, sample.names)
         strategy = f"{MODEL.rpartition('/')[2]} on {len(sample.clean)} sources"
         served, clean = (
             best(table.cuts(strategy, model.scores(table, p, tick))) for p in (sample.tiles, sample.clean)
@@ -140,10 +141,10 @@ def _report(
     corpus: Corpus,
     in_service: int,
     sample: Sample,
-    sights: dict[str, Sight],
+    sights: dict[str, ModelFeatures],
     in_words: list[Result],
 ) -> Report:
-    table, tiles = Table.dealt(sample.sources, sample.names), sample.tiles
+    table, tiles = Grids.drawn(sample.sources, sample.names), sample.tiles
     models, unseen = [], []
     for model, sight in sights.items():
         seen = saved.recipe.has_seen(model)
@@ -157,7 +158,7 @@ def _report(
                     solver, best(plays(table, sight)), best(plays(table, sight.without_noise())), seen
                 )
             )
-    coarse = coarse_sights(sample.clean, tiles)
+    coarse = coarse_features(sample.clean, tiles)
     served, clean = (
         _best_plays(table, unseen, coarse),
         _best_plays(
@@ -205,7 +206,9 @@ def _each_pair(measure: Callable[[Images, Images], torch.Tensor], sample: Sample
     return torch.cat([measure(*to_images(pair, cpu).split(1)) for pair in pairs])
 
 
-def _best_plays(table: Table, unseen: Sequence[Sight], coarse: Sequence[Sight]) -> dict[str, Play]:
+def _best_plays(
+    table: Grids, unseen: Sequence[ModelFeatures], coarse: Sequence[ModelFeatures]
+) -> dict[str, Play]:
     stock = [play for sight in unseen for play in model_solvers.off_the_shelf(table, sight)]
     adaptive = chain(
         *(model_solvers.adaptive(table, sight) for sight in [*unseen, *coarse]),

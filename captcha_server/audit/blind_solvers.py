@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from captcha_server.audit.playing import Play, Table
+from captcha_server.audit.playing import Grids, Play
 from captcha_server.audit.views import thumbnails, unit
 from captcha_server.balance import GRID_SIZE
 
 _SAME_PICTURE = 0.9
 _WATCHES = 4
 
-Solver = Callable[[Table], Iterator[Play]]
+Solver = Callable[[Grids], Iterator[Play]]
 
 
-def byte_length(table: Table, jpegs: Sequence[bytes]) -> Iterator[Play]:
+def byte_length(table: Grids, jpegs: Sequence[bytes]) -> Iterator[Play]:
     lengths = np.array([len(jpeg) for jpeg in jpegs], float)
     yield from table.cuts("the longer tiles", lengths[:, None] * table.asked, either_way=True)
 
 
-def position(table: Table) -> Iterator[Play]:
+def position(table: Grids) -> Iterator[Play]:
     """Each half of the grids is answered with the other half's commonest answer."""
     answers = table.truth @ 2 ** np.arange(GRID_SIZE)
     half = np.arange(len(answers)) % 2
@@ -32,7 +32,7 @@ def position(table: Table) -> Iterator[Play]:
 def _in_watches(solver: Solver) -> Solver:
     """Watch and play several runs of grids apart. With nothing to find, one alone can be lucky."""
 
-    def watching(table: Table) -> Iterator[Play]:
+    def watching(table: Grids) -> Iterator[Play]:
         runs = zip(*(np.array_split(part, _WATCHES) for part in (table.question, table.members)), strict=True)
         for plays in zip(*(solver(replace(table, question=q, members=m)) for q, m in runs), strict=True):
             yield Play(plays[0].strategy, np.concatenate([play.passed for play in plays]))
@@ -41,7 +41,7 @@ def _in_watches(solver: Solver) -> Solver:
 
 
 @_in_watches
-def counting(table: Table) -> Iterator[Play]:
+def counting(table: Grids) -> Iterator[Play]:
     counts = np.zeros(table.asked.shape)
     np.add.at(counts, (table.members, table.question[:, None]), 1)
     yield from table.cuts("showings under the question", counts, either_way=True)
@@ -50,7 +50,7 @@ def counting(table: Table) -> Iterator[Play]:
 
 
 @_in_watches
-def co_occurrence(table: Table) -> Iterator[Play]:
+def co_occurrence(table: Grids) -> Iterator[Play]:
     """Split each question's sources by who appears with whom. Any rule on a grid's true count shows there."""
     avoiding, meeting = np.zeros((2, *table.asked.shape))
     for question, pool in enumerate(table.asked.T):
@@ -65,7 +65,7 @@ def co_occurrence(table: Table) -> Iterator[Play]:
 
 
 def leaked_corpus(
-    table: Table, clean: Sequence[Image.Image], tiles: Sequence[Image.Image], share: float
+    table: Grids, clean: Sequence[Image.Image], tiles: Sequence[Image.Image], share: float
 ) -> Iterator[Play]:
     """Look each tile up among a share of the labelled sources, and toss a coin for those not found."""
     rng = np.random.default_rng(0)

@@ -5,24 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy.special import log_softmax
 
-from captcha_server.audit.playing import Marks, Play, Scores, Table
-from captcha_server.audit.views import PLAIN, Features, Sight
+from captcha_server.audit.playing import Grids, Marks, Play, Scores
+from captcha_server.audit.views import PLAIN, Features, ModelFeatures
 
 _LOGITS_A_COSINE = 30
 _RIDGES = (0.1, 1)
 
 
-def off_the_shelf(table: Table, sight: Sight) -> Iterator[Play]:
+def off_the_shelf(table: Grids, sight: ModelFeatures) -> Iterator[Play]:
     for head, scores in _heads(table, [sight]).items():
         yield from table.cuts(head, scores[PLAIN])
 
 
-def adaptive(table: Table, sight: Sight) -> Iterator[Play]:
+def adaptive(table: Grids, sight: ModelFeatures) -> Iterator[Play]:
     for head, scores in _heads(table, [sight]).items():
         yield from _filtered(table, head, scores)
 
 
-def all_together(table: Table, sights: Sequence[Sight]) -> Iterator[Play]:
+def all_together(table: Grids, sights: Sequence[ModelFeatures]) -> Iterator[Play]:
     heads = _heads(table, sights)
     for kind in ("cosine", "softmax"):
         voters = [scores for head, scores in heads.items() if head.endswith(kind)]
@@ -33,7 +33,7 @@ def all_together(table: Table, sights: Sequence[Sight]) -> Iterator[Play]:
         yield from _filtered(table, f"all models together, {kind}", votes)
 
 
-def trained(table: Table, sights: Sequence[Sight]) -> Iterator[Play]:
+def trained(table: Grids, sights: Sequence[ModelFeatures]) -> Iterator[Play]:
     """Ridge regression on labelled tiles. Each half of the sources is scored by a fit on the other half."""
     first_half = np.argsort(np.lexsort((table.decoy, table.category))) % 2 == 0
     labels = np.where(table.category[:, None] == np.arange(len(table.names)), 1.0, -1.0 * table.asked)
@@ -52,7 +52,7 @@ def trained(table: Table, sights: Sequence[Sight]) -> Iterator[Play]:
         )
 
 
-def _heads(table: Table, sights: Sequence[Sight]) -> dict[str, Mapping[str, Scores]]:
+def _heads(table: Grids, sights: Sequence[ModelFeatures]) -> dict[str, Mapping[str, Scores]]:
     heads: dict[str, Mapping[str, Scores]] = {}
     for sight in sights:
         for head, scores in sight.scores(table.category).items():
@@ -63,7 +63,7 @@ def _heads(table: Table, sights: Sequence[Sight]) -> dict[str, Mapping[str, Scor
     return heads
 
 
-def _filtered(table: Table, head: str, scores: Mapping[str, Scores]) -> Iterator[Play]:
+def _filtered(table: Grids, head: str, scores: Mapping[str, Scores]) -> Iterator[Play]:
     for view, filtered in scores.items():
         yield from table.cuts(f"{head}, {view}", filtered, either_way=True)
         if view != PLAIN:
@@ -71,7 +71,7 @@ def _filtered(table: Table, head: str, scores: Mapping[str, Scores]) -> Iterator
 
 
 def _stacked(
-    table: Table, sights: Sequence[Sight], labels: Scores, first_half: Marks, ridge: float
+    table: Grids, sights: Sequence[ModelFeatures], labels: Scores, first_half: Marks, ridge: float
 ) -> Scores:
     """One weighting of all models and filters for every question, which few labelled tiles can teach."""
     scores = np.stack([s for views in _heads(table, sights).values() for s in views.values()], -1)

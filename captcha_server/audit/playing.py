@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from captcha_server.audit.report import Rate, Result
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.grids import Sampler
-from captcha_server.db.service import ServedSource
+from captcha_server.pool.serving import ServedSource
 
 GRIDS = 40_000
 _Z = 1.96
@@ -30,7 +30,7 @@ class Play(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Grids:
     """Grids, each a row of source numbers, and the labels behind them."""
 
     names: Sequence[str]
@@ -40,7 +40,7 @@ class Table:
     members: Indices
 
     @classmethod
-    def dealt(cls, sources: Sequence[ServedSource], names: Sequence[str], grids: int = GRIDS) -> Self:
+    def drawn(cls, sources: Sequence[ServedSource], names: Sequence[str], grids: int = GRIDS) -> Self:
         """Drawn by the code that draws for visitors."""
         sampler, rng = (
             Sampler(sources, {index: (name, {}) for index, name in enumerate(names)}),

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Engine, func, select
 
 from captcha_server.audit.report import Report
 from captcha_server.db.schema import audits
+from captcha_server.pool.supplies import Supply
 
 _KEPT_A_RECIPE = 20
 
@@ -21,16 +22,28 @@ class Audit(NamedTuple):
 
 
 def store_report(engine: Engine, recipe_id: int, report: Report, fingerprint: str) -> None:
-    row = {"recipe_id": recipe_id, "created_at": time.time(), "fingerprint": fingerprint}
-    of_recipe = audits.c.recipe_id == recipe_id
-    kept = select(audits.c.id).where(of_recipe).order_by(audits.c.id.desc()).limit(_KEPT_A_RECIPE)
+    row = {
+        "recipe_id": recipe_id,
+        "corpus": report.corpus,
+        "created_at": time.time(),
+        "fingerprint": fingerprint,
+    }
+    alike = (audits.c.recipe_id == recipe_id) & (audits.c.corpus == report.corpus)
+    kept = select(audits.c.id).where(alike).order_by(audits.c.id.desc()).limit(_KEPT_A_RECIPE)
     with engine.begin() as connection:
         connection.execute(audits.insert(), row | {"report": msgspec.to_builtins(report)})
-        connection.execute(audits.delete().where(of_recipe, audits.c.id.not_in(kept)))
+        connection.execute(audits.delete().where(alike, audits.c.id.not_in(kept)))
 
 
-def latest_audits(connection: Connection) -> dict[int, Audit]:
-    """By recipe, the newest first."""
-    newest = audits.c.id.in_(select(func.max(audits.c.id)).group_by(audits.c.recipe_id))
-    rows = connection.execute(select(audits).where(newest).order_by(audits.c.id.desc()))
-    return {row.recipe_id: Audit(*row[:-1], msgspec.convert(row.report, Report)) for row in rows}  # type: ignore[call-arg]
+def latest_audits(connection: Connection) -> list[Audit]:
+    """The last audit of each recipe on each supply, the newest first."""
+    newest = audits.c.id.in_(select(func.max(audits.c.id)).group_by(audits.c.recipe_id, audits.c.corpus))
+    return [
+        Audit(row.id, row.recipe_id, row.created_at, row.fingerprint, msgspec.convert(row.report, Report))
+        for row in connection.execute(select(audits).where(newest).order_by(audits.c.id.desc()))
+    ]
+
+
+def audits_of(connection: Connection, supply: Supply) -> dict[int, Audit]:
+    """The last audit of each recipe on one supply."""
+    return {each.recipe_id: each for each in latest_audits(connection) if each.report.corpus == supply.corpus}

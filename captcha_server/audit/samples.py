@@ -15,8 +15,8 @@ from sqlalchemy import Connection, select
 from captcha_server.balance import Direction, askable
 from captcha_server.corpus.sources import load_pictures
 from captcha_server.db.schema import categories, tile_pictures
-from captcha_server.db.service import ServedSource
 from captcha_server.pool.planning import Planner
+from captcha_server.pool.serving import ServedSource
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ FILTERS: dict[str, Callable[[Image.Image], Image.Image]] = {
 
 
 @dataclass(frozen=True)
-class Sight:
+class ModelFeatures:
     """One model's features of a sample."""
 
     model: str
@@ -41,8 +41,8 @@ class Sight:
     texts: Features | None = None
     """Of the categories' names, from a language-image model."""
 
-    def without_noise(self) -> Sight:
-        return Sight(self.model, self.clean, {PLAIN: self.clean}, self.texts)
+    def without_noise(self) -> ModelFeatures:
+        return ModelFeatures(self.model, self.clean, {PLAIN: self.clean}, self.texts)
 
     def scores(self, category: Indices) -> dict[str, dict[str, Scores]]:
         """By head, then by filter."""
@@ -67,12 +67,14 @@ def class_mean_scores(features: Features, clean: Features, category: Indices) ->
     return scores
 
 
-def coarse_sights(clean: Sequence[Image.Image], tiles: Sequence[Image.Image]) -> list[Sight]:
+def coarse_features(clean: Sequence[Image.Image], tiles: Sequence[Image.Image]) -> list[ModelFeatures]:
     """Colour and layout, which noise does not hide and which need no network."""
     sights = []
     for name, describe in (("8x8 thumbnails", thumbnails), ("colour histograms", _histograms)):
         sources, served = describe(clean), describe(tiles)
-        sights.append(Sight(name, unit(sources - sources.mean(0)), {PLAIN: unit(served - served.mean(0))}))
+        sights.append(
+            ModelFeatures(name, unit(sources - sources.mean(0)), {PLAIN: unit(served - served.mean(0))})
+        )
     return sights
 
 

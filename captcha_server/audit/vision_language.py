@@ -12,7 +12,7 @@ from PIL import Image
 
 from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.weights import model_folder
-from captcha_server.audit.playing import Scores, Table
+from captcha_server.audit.playing import Grids, Scores
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 FILES = (
@@ -42,7 +42,7 @@ class VisionLanguageModel:
             self._processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in (" Yes", " No")
         )
 
-    def scores(self, table: Table, pictures: Sequence[Image.Image], tick: Callable[[], object]) -> Scores:
+    def scores(self, table: Grids, pictures: Sequence[Image.Image], tick: Callable[[], object]) -> Scores:
         """The log odds of a yes, for the two questions that each picture appears under."""
         scores = np.zeros(table.asked.shape)
         for row, picture in enumerate(pictures):

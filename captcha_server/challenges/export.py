@@ -22,7 +22,7 @@ def export_challenges(engine: Engine, folder: Path, count: int) -> int:
             except RefusedError as error:
                 raise CaptchaError(
                     "The pool cannot form a challenge yet. Run `generate` or `serve` first, "
-                    "with a recipe that passes the gate."
+                    "with a recipe that is approved."
                 ) from error
             for source_id, tile_id, jpeg in zip(grid.source_ids, grid.tile_ids, jpegs, strict=True):
                 if tile_id not in written:

@@ -43,6 +43,7 @@ from captcha_server.challenges.traffic import solve_bin
 from captcha_server.challenges.visitors import Visitor
 from captcha_server.db.schema import spent
 from captcha_server.db.upserts import upsert
+from captcha_server.pool.supplies import OWN, Supply
 from captcha_server.settings import Settings
 
 _SHORTFALL_ALLOWED = 2  # Terms move while a visitor works, most of all in a crowd.
@@ -64,7 +65,9 @@ class Challenge:
     id: str
     category: str
     language: str | None
-    """The category's, if it was translated."""
+    """The language of the category or the question, if it was translated."""
+    question: str | None
+    """For a scene, the whole sentence with its bold part between asterisks."""
     tiles: list[bytes]
     expires_in: int
     step: int
@@ -121,7 +124,7 @@ class ChallengeFlow:
         with self._engine.begin() as connection:
             site = _site_of(connection, visitor)
             grid, tiles = self._pool.draw(connection, site)
-            difficulty = _grid_difficulty(connection, site, grid.is_private)
+            difficulty = _grid_difficulty(connection, site, grid.supply)
             if earlier:
                 redeem(connection, earlier)
             terms = self._charge(connection, visitor, difficulty, paid, failure=not past.first_grid)
@@ -141,10 +144,8 @@ class ChallengeFlow:
             recipe_id=grid.recipe_id,
             first_try=not earlier,
         )
-        language = next((language for language in languages if language in grid.translations), None)
-        name = grid.translations[language] if language else grid.category
         next_work = self._new_work(visitor, paid.era, terms)
-        return Challenge(sealed, name, language, tiles, seconds, step, steps, next_work)
+        return Challenge(sealed, *grid.question(languages), tiles, seconds, step, steps, next_work)
 
     def answer(
         self, visitor: Visitor, challenge: str, selected: Collection[int], purpose: Purpose
@@ -257,7 +258,7 @@ class ChallengeFlow:
     def _site_with_pictures(self, connection: Connection, visitor: Visitor) -> tuple[Site, str]:
         """The site and the difficulty of its grids. Nobody should work for a grid that cannot be drawn."""
         site = _site_of(connection, visitor)
-        return site, _grid_difficulty(connection, site, self._pool.sampler(connection, site).is_private)
+        return site, _grid_difficulty(connection, site, self._pool.sampler(connection, site).supply)
 
     def _new_work(self, visitor: Visitor, era: int, terms: Terms) -> ProofOfWork:
         hashes = round(self._settings.grid_hashes * terms.work)
@@ -314,9 +315,9 @@ def _site_of(connection: Connection, visitor: Visitor) -> Site:
     return site
 
 
-def _grid_difficulty(connection: Connection, site: Site, is_private: bool) -> str:
-    """Labels learned at one site work at every other, so private pictures get the strictest terms in use."""
-    return strictest_difficulty(connection) if is_private else site.difficulty
+def _grid_difficulty(connection: Connection, site: Site, supply: Supply) -> str:
+    """Labels learned at one site work at every other, so a corpus gets the strictest terms in use."""
+    return strictest_difficulty(connection) if supply is OWN else site.difficulty
 
 
 def _packed(source_ids: Sequence[int], room: int) -> bytes:

@@ -9,8 +9,9 @@ from typing import Self
 from sqlalchemy import Connection, select
 
 from captcha_server.balance import GRID_SIZE
-from captcha_server.db.schema import Corpus, categories
-from captcha_server.db.service import ServedSource, serving
+from captcha_server.db.schema import categories
+from captcha_server.pool.serving import ServedSource, serving
+from captcha_server.pool.supplies import OWN, Question, Supply
 
 _UNPREDICTABLE = random.SystemRandom()
 
@@ -24,32 +25,35 @@ class Grid:
     answer: list[int]
     """The places of the tiles that show the category."""
     recipe_id: int
-    is_private: bool
+    supply: Supply
+
+    def question(self, languages: Sequence[str] = ()) -> Question:
+        return self.supply.question(self.category, self.translations, languages)
 
 
 class Sampler:
-    """Draws grids from every question of one corpus, with its true sources and its decoy ones."""
+    """Draws grids from every question of one supply, with its true sources and its decoy ones."""
 
     def __init__(
         self,
         served: Sequence[ServedSource],
         names: Mapping[int, tuple[str, Mapping[str, str]]],
         recipe_id: int = 0,
-        is_private: bool = False,
+        supply: Supply = OWN,
     ) -> None:
         self._served, self._names, self._recipe_id = served, names, recipe_id
-        self.is_private = is_private
+        self.supply = supply
         self._questions: dict[int, list[ServedSource]] = defaultdict(list)
         for source in served:
             self._questions[source.category].append(source)
             self._questions[source.decoy].append(source)
 
     @classmethod
-    def load(cls, connection: Connection, corpus: Corpus, chosen: int | None = None) -> Self:
+    def load(cls, connection: Connection, supply: Supply, chosen: int | None = None) -> Self:
         rows = connection.execute(select(categories.c.id, categories.c.name, categories.c.translations))
         names = {category_id: (name, translations) for category_id, name, translations in rows}
-        recipe_id, served = serving(connection, corpus, chosen)
-        return cls(served, names, recipe_id or 0, corpus is Corpus.OWN)
+        recipe_id, served = serving(connection, supply.corpus, chosen)
+        return cls(served, names, recipe_id or 0, supply)
 
     def __bool__(self) -> bool:
         return bool(self._served)
@@ -63,7 +67,7 @@ class Sampler:
                 tile_ids = [rng.choice(source.tile_ids) for source in drawn]
                 source_ids = [source.id for source in drawn]
                 return Grid(
-                    *self._names[question], source_ids, tile_ids, answer, self._recipe_id, self.is_private
+                    *self._names[question], source_ids, tile_ids, answer, self._recipe_id, self.supply
                 )
 
 

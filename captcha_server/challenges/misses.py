@@ -14,7 +14,7 @@ from captcha_server.balance import askable, depths
 from captcha_server.challenges.buckets import Bucket, add_units, read_levels
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, sources
-from captcha_server.db.service import serving
+from captcha_server.pool.serving import serving
 
 MOST_MISSES_A_GRID = 2
 MISSES_TO_SET_ASIDE = 5

@@ -13,7 +13,8 @@ from captcha_server.challenges.grids import Grid, Sampler
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import Corpus, pool_state, tile_pictures
+from captcha_server.db.schema import pool_state, tile_pictures
+from captcha_server.pool.supplies import Supply
 
 _CACHED_TILES = 4000  # At most 32 MB.
 _QUICK_LOAD_SECONDS = 0.02
@@ -36,15 +37,15 @@ class _Loaded(NamedTuple):
 class PoolCache:
     def __init__(self) -> None:
         self._version = -1
-        self._samplers: dict[tuple[Corpus, int | None], _Loaded] = {}
+        self._samplers: dict[tuple[Supply, int | None], _Loaded] = {}
         self._jpegs: dict[int, bytes] = {}
         self._reloading = threading.Lock()
 
     def sampler(self, connection: Connection, site: Site) -> Sampler:
-        """The sampler of the first of the site's corpora that can form a challenge."""
+        """The sampler of the first of the site's supplies that can form a challenge."""
         [changes] = _CHANGES.rows(connection)
-        for corpus in site.corpora:
-            if sampler := self._current(connection, (corpus, site.recipe_id), *changes):
+        for supply in site.supplies:
+            if sampler := self._current(connection, (supply, site.recipe_id), *changes):
                 return sampler
         raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
 
@@ -59,7 +60,7 @@ class PoolCache:
                 self._samplers = {}
 
     def _current(
-        self, connection: Connection, key: tuple[Corpus, int | None], version: int, restocks: int
+        self, connection: Connection, key: tuple[Supply, int | None], version: int, restocks: int
     ) -> Sampler:
         with self._reloading:
             if version > self._version:  # After a restore, even a tile's id can mean another picture.

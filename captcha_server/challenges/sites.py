@@ -19,18 +19,21 @@ from sqlalchemy.exc import IntegrityError
 
 from captcha_server.challenges.difficulty import DEFAULT_DIFFICULTY, DIFFICULTIES, Difficulty
 from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import Corpus, sites
+from captcha_server.db.schema import sites
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
+from captcha_server.pool.supplies import DEMO, FOR_SITES, Supply
 
 DEMO_SITEKEY = "demo"
+PUZZLES = ("always", "auto")
 
 _MOST_HOSTNAMES = 200
 _SITEKEY = re.compile(r"[a-z0-9-]{1,36}")
 _SITES = select(
     sites.c.sitekey,
     cast(sites.c.hostnames, Text),
-    sites.c.allow_starter,
+    sites.c.pictures,
+    sites.c.puzzle,
     sites.c.difficulty,
     sites.c.contact,
     sites.c.proof_route,
@@ -47,7 +50,10 @@ _DIFFICULTIES_IN_USE = Prepared(
 class Site:
     sitekey: str
     hostnames: Sequence[str]
-    allow_starter: bool = False
+    pictures: str = "own"
+    """With "own", the site gets the operator's pictures whenever they can serve, and scenes otherwise."""
+    puzzle: str = "always"
+    """With "auto", a visitor with a calm record gets a token without a grid."""
     difficulty: str = DEFAULT_DIFFICULTY
     contact: str = ""
     """A link for visitors who can pass by neither route."""
@@ -64,21 +70,14 @@ class Site:
         return self.sitekey == DEMO_SITEKEY or any(_within(hostname, own) for own in self.hostnames)
 
     @property
-    def gets_starter(self) -> bool:
-        """Anyone can claim any of a site's hostnames, so one real hostname makes the whole site real."""
-        return self.allow_starter or all(map(is_local, self.hostnames))
-
-    @property
-    def corpora(self) -> tuple[Corpus, ...]:
-        """Where its pictures come from, in order. Anyone can use the demo, so it shows no private picture."""
-        if self.sitekey == DEMO_SITEKEY:
-            return (Corpus.STARTER,)
-        return (Corpus.OWN, Corpus.STARTER) if self.gets_starter else (Corpus.OWN,)
+    def supplies(self) -> Sequence[Supply]:
+        """In order of preference. Anyone can use the demo, so it shows no tile that a site serves."""
+        return (DEMO,) if self.sitekey == DEMO_SITEKEY else FOR_SITES[self.pictures]
 
 
-DEMO_SITE = Site(DEMO_SITEKEY, [], allow_starter=True)
-ANY_SITE = Site("", [], allow_starter=True)
-"""Stands for a site that takes whatever pictures the install has."""
+DEMO_SITE = Site(DEMO_SITEKEY, [])
+ANY_SITE = Site("", [])
+"""Stands for a site with the default options."""
 
 
 def parse_hostname(text: str) -> str:
@@ -159,10 +158,11 @@ def strictest_difficulty(connection: Connection) -> str:
     return str(max(in_use, key=list(DIFFICULTIES).index, default=DEFAULT_DIFFICULTY))
 
 
-def _site(
-    sitekey: str, hostnames: str, starter: int, difficulty: str, contact: str, proofs: int, recipe: int | None
-) -> Site:
-    return Site(sitekey, json.loads(hostnames), bool(starter), difficulty, contact, bool(proofs), recipe)
+def _site(sitekey: str, hostnames: str, *options: Any) -> Site:
+    pictures, puzzle, difficulty, contact, proof_route, recipe_id = options
+    return Site(
+        sitekey, json.loads(hostnames), pictures, puzzle, difficulty, contact, bool(proof_route), recipe_id
+    )
 
 
 def listed_site(engine: Engine, sitekey: str) -> Site:
@@ -173,8 +173,9 @@ def listed_site(engine: Engine, sitekey: str) -> Site:
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("difficulty", DEFAULT_DIFFICULTY) not in DIFFICULTIES:
-        raise CaptchaError(f"A difficulty is one of {', '.join(DIFFICULTIES)}.")
+    for name, choices in (("difficulty", DIFFICULTIES), ("pictures", FOR_SITES), ("puzzle", PUZZLES)):
+        if name in options and options[name] not in choices:
+            raise CaptchaError(f"The choice of {name} is one of {', '.join(choices)}.")
     return options | {"contact": checked_contact(options["contact"])} if "contact" in options else options
 
 

@@ -6,8 +6,9 @@ from captcha_server.balance import MIN_PAIRS
 from captcha_server.cli.shared import echo_json, json_option, open_install, share_bar
 lazy from captcha_server.audit import auditing
 lazy from captcha_server.audit.report import Report
+lazy from captcha_server.pool.device_lock import locked_for_command
 lazy from captcha_server.pool.recipe_book import find_recipe
-lazy from captcha_server.pool.turns import foreground_turn
+lazy from captcha_server.pool.supplies import SUPPLIES
 
 _SMALLEST_POOL = 2 * MIN_PAIRS
 
@@ -28,7 +29,7 @@ def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> No
     """Play solvers against the pool, offline. CAPTCHA_SOLVERS names their models."""
     engine, settings = open_install()
     recipe_id = find_recipe(engine, recipe).id if recipe else None
-    with foreground_turn(settings), share_bar() as progress:
+    with locked_for_command(settings), share_bar() as progress:
         reports = auditing.audit(
             engine,
             settings,
@@ -45,7 +46,7 @@ def audit(recipe: str | None, sample: int, vlm_sample: int, as_json: bool) -> No
 
 def _lines(report: Report) -> list[str]:
     lines = [
-        f"Recipe {report.recipe} on {'your' if report.corpus == 'own' else 'the starter'} corpus: "
+        f"Recipe {report.recipe} on {SUPPLIES[report.corpus].title}: "
         f"{report.sources} of {report.in_service} sources, {report.questions} questions, "
         f"{report.grids:,} grids.",
         f"Clarity {report.clarity:.1f} dB at the median and {report.least_clarity:.1f} at the least. "

@@ -6,14 +6,15 @@ lazy from tqdm.contrib.logging import logging_redirect_tqdm
 
 from captcha_server.cli.shared import open_install
 from captcha_server.settings import read_settings
-lazy from captcha_server.audit.gate import keep_gate
+lazy from captcha_server.audit.approval import judge_recipe
 lazy from captcha_server.challenges.export import export_challenges
+lazy from captcha_server.operations.exports import exporting_to, holds_challenges
+lazy from captcha_server.operations.pool_files import load_pool, save_pool
+lazy from captcha_server.operations.snapshots import Kind, open_snapshot
 lazy from captcha_server.pool.generator import Generator
 lazy from captcha_server.pool.recipe_book import active_recipe
 lazy from captcha_server.pool.status import describe_pool
-lazy from captcha_server.snapshots.exports import exporting_to, holds_challenges
-lazy from captcha_server.snapshots.files import Kind, open_snapshot
-lazy from captcha_server.snapshots.pools import load_pool, save_pool
+lazy from captcha_server.pool.supplies import default_supply
 
 
 @click.command()
@@ -22,6 +23,8 @@ def generate(count: int) -> None:
     """Make tiles by the active recipe, then exit."""
     engine, settings = open_install(creating=True)
     generator = Generator(engine, settings)
+    with engine.connect() as connection:
+        supply = default_supply(connection)
     batches = generator.generate(count)
     with tqdm(total=count, unit="tile") as progress, logging_redirect_tqdm():
         for admitted in batches:
@@ -29,9 +32,9 @@ def generate(count: int) -> None:
     saved = active_recipe(engine)
     rejected = generator.rejections(saved)
     click.echo(f"Admitted {count} tiles.{f' Rejected others ({rejected}).' if rejected else ''}")
-    if verdict := keep_gate(engine, settings, saved):
+    if verdict := judge_recipe(engine, settings, supply, saved):
         click.echo(f"Recipe {saved} {verdict}.")
-    click.echo(describe_pool(engine, generator.choose_corpus()))
+    click.echo(describe_pool(engine, supply))
 
 
 @click.command()
@@ -64,6 +67,6 @@ def load(file: Path) -> None:
     """Add the tiles that `pool save` wrote to FILE, and activate their recipe."""
     with open_snapshot(file, Kind.POOL, read_settings().data_dir) as saved:
         engine, settings = open_install(changing=True, creating=True)
-        corpus, outcomes = load_pool(engine, settings, saved)
+        supply, outcomes = load_pool(engine, settings, saved)
     click.echo(f"Tiles: {', '.join(f'{count} {outcome}' for outcome, count in (+outcomes).items())}.")
-    click.echo(describe_pool(engine, corpus))
+    click.echo(describe_pool(engine, supply))

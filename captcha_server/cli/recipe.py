@@ -6,10 +6,11 @@ import msgspec
 from captcha_server.cli.setting_flags import given_settings, setting_flags
 from captcha_server.cli.shared import echo_json, json_option, open_install, open_install_or_blank
 from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, vary
-lazy from captcha_server.audit.gate import read_verdicts
+lazy from captcha_server.audit.approval import read_verdicts
 lazy from captcha_server.challenges.sites import listed_site
 lazy from captcha_server.pool import recipe_book
 lazy from captcha_server.pool.recipe_book import activate_recipe, find_recipe, save_recipe
+lazy from captcha_server.pool.supplies import default_supply
 
 
 @click.group()
@@ -24,12 +25,13 @@ def list_recipes(as_json: bool) -> None:
     engine, _ = open_install_or_blank()
     active = recipe_book.active_recipe(engine)
     with engine.connect() as connection:
-        gate = {key: "passed" if v.passed else "failed" for key, v in read_verdicts(connection).items()}
+        verdicts = read_verdicts(connection, default_supply(connection))
+    approvals = {key: "passed" if verdict.passed else "failed" for key, verdict in verdicts.items()}
     rows = [
         {
             "recipe": str(saved),
             "active": saved == active,
-            "gate": gate.get(saved.id, "untried"),
+            "gate": approvals.get(saved.id, "untried"),
             **msgspec.to_builtins(saved.recipe),
         }
         for saved in recipe_book.list_recipes(engine)
@@ -40,7 +42,7 @@ def list_recipes(as_json: bool) -> None:
     for row in rows:
         click.echo(
             f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<7} "
-            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:<4g} gate {row['gate']}"
+            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:<4g} approval {row['gate']}"
         )
 
 
@@ -67,6 +69,4 @@ def activate(name: str, sitekey: str | None) -> None:
     engine, _ = open_install(changing=True)
     saved = find_recipe(engine, name)
     activate_recipe(engine, saved, sitekey and listed_site(engine, sitekey).sitekey)
-    click.echo(
-        f"Activated {saved}. The present tiles serve until it has passed the gate with enough of its own."
-    )
+    click.echo(f"Activated {saved}. The present tiles serve until it is approved and has enough of its own.")

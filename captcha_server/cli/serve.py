@@ -4,9 +4,9 @@ from captcha_server.cli.shared import open_install
 from captcha_server.logs import configure_logs
 from captcha_server.settings import read_settings
 from captcha_server.supervisor import Service, listen, stop_with_supervisor, supervise
-lazy from captcha_server.background.worker import run_worker
 lazy from captcha_server.corpus.readiness import shortage
-lazy from captcha_server.operators.accounts import new_set_up_key
+lazy from captcha_server.operations.accounts import new_set_up_key
+lazy from captcha_server.tasks.worker import run_worker
 lazy from captcha_server.web.server import Gunicorn
 
 

@@ -7,16 +7,19 @@ from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
 lazy from captcha_server.challenges import sites
-lazy from captcha_server.corpus.readiness import usable_sources
-lazy from captcha_server.db.schema import Corpus
 
 
 def _site_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option(
-            "--allow-starter/--no-allow-starter",
-            default=None,
-            help="Use the weak, public starter corpus until yours serves.",
+            "--pictures",
+            type=click.Choice(["scenes", "own"], case_sensitive=False),
+            help="Rendered scenes, or your own pictures. At first, your own whenever they can serve.",
+        ),
+        click.option(
+            "--puzzle",
+            type=click.Choice(["always", "auto"], case_sensitive=False),
+            help="Show every visitor a grid, as at first, or only those without a calm record.",
         ),
         click.option(
             "--proof-route/--no-proof-route",
@@ -56,9 +59,6 @@ def add(hostnames: tuple[str, ...], as_json: bool, **options: Any) -> None:
     click.echo(f"Secret:    {secret} (shown only now)")
     if not added.contact:
         click.echo("Visitors who cannot pass need a way to reach you: `site set SITEKEY --contact ADDRESS`.")
-    with engine.connect() as connection:
-        if not added.gets_starter and not usable_sources(connection, Corpus.OWN):
-            click.echo("This site gets challenges once you import pictures of your own with `corpus add`.")
 
 
 @site.command("set")

@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 from captcha_server.cli.shared import open_install
-lazy from captcha_server.db.schema import studies
+lazy from captcha_server.db.study_tables import studies
 lazy from captcha_server.errors import CaptchaError
-lazy from captcha_server.snapshots.exports import exporting_to, holds_same_study
-lazy from captcha_server.snapshots.files import frozen
+lazy from captcha_server.operations.exports import exporting_to, holds_same_study
+lazy from captcha_server.operations.snapshots import frozen
 lazy from captcha_server.studies import records
 lazy from captcha_server.studies.export import FILES, PAYMENTS
 lazy from captcha_server.studies.records import create_study, find_study, read_design

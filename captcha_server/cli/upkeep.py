@@ -10,11 +10,11 @@ from captcha_server.errors import CaptchaError, DamageError, database_failure
 from captcha_server.settings import read_settings
 lazy from captcha_server.adversarial.weights import fetch_model
 lazy from captcha_server.audit.vision_language import FILES, MODEL
-lazy from captcha_server.operators import doctor as diagnosis
-lazy from captcha_server.operators.models import models_in_use
+lazy from captcha_server.operations import backups
+lazy from captcha_server.operations import doctor as diagnosis
+lazy from captcha_server.operations.models import models_in_use
+lazy from captcha_server.operations.snapshots import Kind, open_snapshot
 lazy from captcha_server.recipes.schema import split_model
-lazy from captcha_server.snapshots import backups
-lazy from captcha_server.snapshots.files import Kind, open_snapshot
 
 
 @click.command()

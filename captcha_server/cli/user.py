@@ -1,8 +1,14 @@
 import click
 
 from captcha_server.cli.shared import open_install
-lazy from captcha_server.operators import accounts
-lazy from captcha_server.operators.accounts import add_user, checked_name, hashed, remove_user, reset_password
+lazy from captcha_server.operations import accounts
+lazy from captcha_server.operations.accounts import (
+    add_user,
+    checked_name,
+    hashed,
+    remove_user,
+    reset_password,
+)
 
 
 @click.group()

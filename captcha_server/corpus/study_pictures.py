@@ -9,7 +9,8 @@ from sqlalchemy import ColumnElement, Connection, exists, select
 lazy from PIL import Image
 
 from captcha_server.corpus.categories import DELETED_FROM_STUDIES, ensure_category, in_corpus
-from captcha_server.db.schema import Corpus, sources, stimuli
+from captcha_server.db.schema import Corpus, sources
+from captcha_server.db.study_tables import stimuli, studies
 lazy from captcha_server.corpus.duplicates import resemble_any
 lazy from captcha_server.corpus.sources import thumbnail_of
 
@@ -29,8 +30,11 @@ def copies_of_study_pictures(connection: Connection) -> set[int]:
     studied = in_corpus(Corpus.STUDY, DELETED_FROM_STUDIES)
     thumbnails = list(connection.scalars(select(sources.c.thumbnail).where(studied)))
     # Stimuli outlive their sources, and an older install kept no record of the sources that it deleted.
-    orphaned = select(stimuli.c.picture).where(
-        stimuli.c.condition == 0, ~exists().where(sources.c.id == stimuli.c.source)
+    of_own_pictures = studies.c.design["corpus"].as_string() == Corpus.STUDY
+    orphaned = (
+        select(stimuli.c.picture)
+        .join(studies)
+        .where(of_own_pictures, stimuli.c.condition == 0, ~exists().where(sources.c.id == stimuli.c.source))
     )
     thumbnails += [thumbnail_of(Image.open(io.BytesIO(file))) for file in connection.scalars(orphaned)]
     if not thumbnails:

@@ -20,23 +20,24 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 """The newest migration. A database already there opens without importing Alembic."""
 
 
 class Corpus(StrEnum):
     OWN = "own"
-    STARTER = "starter"
+    SCENES = "scenes"
+    DEMO = "demo"
+    """The scenes of the public demo, which no site serves."""
     STUDY = "study"
     """The operator's pictures that were set aside for studies."""
     UNSORTED = "unsorted"
     """Pictures with no confirmed label. Their categories are a model's suggestions."""
 
 
-DISTANCES = ("l2", "ssim", "clarity", "colour_noise", "distance")
 SOLVE_SECONDS = (2, 3, 4, 6, 8, 12, 16, 24, 40, 3600)
 TRAFFIC_COUNTS = (
-    *("grids", "answers", "passes", "failures", "first_tries", "first_passes", "proofs"),
+    *("grids", "answers", "passes", "failures", "first_tries", "first_passes", "proofs", "free_passes"),
     *(f"within_{seconds}" for seconds in SOLVE_SECONDS),
 )
 
@@ -51,65 +52,67 @@ metadata = MetaData(
 )
 
 
-def _column(name: str, *arguments: Any, **options: Any) -> Column[Any]:
+def required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
     return Column(name, *arguments, nullable=False, **options)
 
 
-def _optional_json(name: str) -> Column[Any]:
+def optional_json(name: str) -> Column[Any]:
     return Column(name, JSON(none_as_null=True))
 
 
-def _owner(table: str) -> ForeignKey:
+def owned_by(table: str) -> ForeignKey:
     return ForeignKey(f"{table}.id", ondelete="CASCADE")
 
 
-secrets = Table("secrets", metadata, _column("name", Text, primary_key=True), _column("value", Text))
+secrets = Table("secrets", metadata, required("name", Text, primary_key=True), required("value", Text))
 
 recipes = Table(
     "recipes",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("name", Text),
-    _column("version", Integer),
-    _column("settings", JSON),
-    _column("created_at", Double),
+    required("id", Integer, primary_key=True),
+    required("name", Text),
+    required("version", Integer),
+    required("settings", JSON),
+    required("created_at", Double),
     Column("fault", Text),
     UniqueConstraint("name", "version"),
 )
 
-# The gate's, on the operator's corpus. A fingerprint tells which state of the corpus was judged.
+# Whether a recipe is approved for a corpus. A fingerprint tells which state of the corpus was judged.
 verdicts = Table(
     "verdicts",
     metadata,
-    _column("recipe_id", ForeignKey("recipes.id"), primary_key=True, autoincrement=False),
-    _column("passed", Boolean),
-    _column("evidence", Double),
-    _column("sources", Integer),
-    _column("fingerprint", Text),
+    required("recipe_id", ForeignKey("recipes.id"), primary_key=True, autoincrement=False),
+    required("corpus", Text, primary_key=True),
+    required("passed", Boolean),
+    required("evidence", Double),
+    required("sources", Integer),
+    required("fingerprint", Text),
 )
 
 audits = Table(
     "audits",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("recipe_id", ForeignKey("recipes.id"), index=True),
-    _column("created_at", Double),
-    _column("fingerprint", Text),
-    _column("report", JSON),
+    required("id", Integer, primary_key=True),
+    required("recipe_id", ForeignKey("recipes.id"), index=True),
+    required("created_at", Double),
+    required("fingerprint", Text),
+    required("report", JSON),
+    required("corpus", Text, server_default="own"),
 )
 
 jobs = Table(
     "jobs",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("kind", Text),
-    _column("order", JSON),
-    _column("state", Text, index=True),
-    _column("created_at", Double),
-    _column("starts", Integer, server_default="0"),
-    _column("leased_until", Double, server_default="0"),
-    _column("progress", Double, server_default="0"),
-    _optional_json("result"),
+    required("id", Integer, primary_key=True),
+    required("kind", Text),
+    required("order", JSON),
+    required("state", Text, index=True),
+    required("created_at", Double),
+    required("starts", Integer, server_default="0"),
+    required("leased_until", Double, server_default="0"),
+    required("progress", Double, server_default="0"),
+    optional_json("result"),
     Column("error", Text),
     sqlite_autoincrement=True,
 )
@@ -118,10 +121,10 @@ jobs = Table(
 pool_state = Table(
     "pool_state",
     metadata,
-    _column("id", Integer, primary_key=True, autoincrement=False),
-    _column("version", BigInteger),
-    _column("restocks", BigInteger, server_default="0"),
-    _column("restores", BigInteger, server_default="0"),
+    required("id", Integer, primary_key=True, autoincrement=False),
+    required("version", BigInteger),
+    required("restocks", BigInteger, server_default="0"),
+    required("restores", BigInteger, server_default="0"),
     Column("recipe_id", ForeignKey("recipes.id")),
     Column("previous_recipe_id", Integer),
 )
@@ -130,11 +133,11 @@ pool_state = Table(
 categories = Table(
     "categories",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("corpus", Text),
-    _column("key", Text),
-    _column("name", Text),
-    _column("translations", JSON, server_default="{}"),
+    required("id", Integer, primary_key=True),
+    required("corpus", Text),
+    required("key", Text),
+    required("name", Text),
+    required("translations", JSON, server_default="{}"),
     UniqueConstraint("corpus", "key"),
     sqlite_autoincrement=True,
 )
@@ -143,52 +146,54 @@ categories = Table(
 look_alikes = Table(
     "look_alikes",
     metadata,
-    _column("category_id", _owner("categories"), primary_key=True),
-    _column("other_id", _owner("categories"), primary_key=True),
+    required("category_id", owned_by("categories"), primary_key=True),
+    required("other_id", owned_by("categories"), primary_key=True),
 )
 
 sources = Table(
     "sources",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("category_id", ForeignKey("categories.id"), index=True),
+    required("id", Integer, primary_key=True),
+    required("category_id", ForeignKey("categories.id"), index=True),
     Column("decoy_id", ForeignKey("categories.id"), index=True),
-    _column("name", Text),
-    _column("file_digest", LargeBinary, unique=True),
-    _column("pixel_digest", LargeBinary, unique=True),
-    _column("thumbnail", LargeBinary),
-    _column("showings", BigInteger, server_default="0"),
-    _column("reveals", BigInteger, server_default="0"),
-    _column("misses", BigInteger, server_default="0"),
+    required("name", Text),
+    required("file_digest", LargeBinary, unique=True),
+    required("pixel_digest", LargeBinary, unique=True),
+    required("thumbnail", LargeBinary),
+    required("showings", BigInteger, server_default="0"),
+    required("reveals", BigInteger, server_default="0"),
+    required("misses", BigInteger, server_default="0"),
     Column("set_aside_at", Double),
-    _column("rejections", Integer, server_default="0"),
-    _column("rejected_at", Double, server_default="0"),
-    _column("rejected_by", Integer, server_default="0"),
+    required("rejections", Integer, server_default="0"),
+    required("rejected_at", Double, server_default="0"),
+    required("rejected_by", Integer, server_default="0"),
     # An earlier source that is nearly the same, 0 for none, or null until compared.
     Column("twin_id", Integer),
+    Column("rejected_for", Text),
     Column("confidence", Double),  # A model's, in the category that it suggested.
-    _column("leased_until", Double, server_default="0"),
+    required("leased_until", Double, server_default="0"),
     sqlite_autoincrement=True,
 )
 
 source_pictures = Table(
     "source_pictures",
     metadata,
-    _column("source_id", _owner("sources"), primary_key=True),
-    _column("png", LargeBinary),
+    required("source_id", owned_by("sources"), primary_key=True),
+    required("png", LargeBinary),
 )
 
 tiles = Table(
     "tiles",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("source_id", _owner("sources"), index=True),
-    _column("recipe_id", ForeignKey("recipes.id")),
-    _column("created_at", Double),
-    _column("showings", BigInteger, server_default="0"),
-    _column("clarity", Double),
-    _column("colour_noise", Double),
-    _column("lean", Double),
+    required("id", Integer, primary_key=True),
+    required("source_id", owned_by("sources"), index=True),
+    required("recipe_id", ForeignKey("recipes.id")),
+    required("created_at", Double),
+    required("showings", BigInteger, server_default="0"),
+    required("clarity", Double),
+    required("colour_noise", Double),
+    required("lean", Double),
+    required("tuning", Integer, server_default="0"),  # The round of own surrogates that made it, or 0.
     Index("ix_tiles_recipe_id", "recipe_id", "source_id"),
     sqlite_autoincrement=True,
 )
@@ -196,23 +201,25 @@ tiles = Table(
 tile_pictures = Table(
     "tile_pictures",
     metadata,
-    _column("tile_id", _owner("tiles"), primary_key=True),
-    _column("jpeg", LargeBinary),
+    required("tile_id", owned_by("tiles"), primary_key=True),
+    required("jpeg", LargeBinary),
 )
 
 sites = Table(
     "sites",
     metadata,
-    _column("sitekey", Text, primary_key=True),
-    _column("secret_digest", LargeBinary, unique=True),
-    _column("hostnames", JSON),
-    _column("allow_starter", Boolean),
-    _column("difficulty", Text, server_default="normal"),
-    _column("contact", Text, server_default=""),
-    _column("proof_route", Boolean, server_default=true()),
+    required("sitekey", Text, primary_key=True),
+    required("secret_digest", LargeBinary, unique=True),
+    required("hostnames", JSON),
+    required("pictures", Text, server_default="own"),
+    required("puzzle", Text, server_default="always"),
+    required("protection", JSON, server_default="{}"),  # The rules of forward authentication.
+    required("difficulty", Text, server_default="normal"),
+    required("contact", Text, server_default=""),
+    required("proof_route", Boolean, server_default=true()),
     Column("recipe_id", Integer),
     Column("previous_recipe_id", Integer),
-    _column("created_at", Double),
+    required("created_at", Double),
 )
 
 # Proofs of work, challenges and tokens that were used, until they would have expired anyway. A ticket has one
@@ -220,8 +227,8 @@ sites = Table(
 spent = Table(
     "spent",
     metadata,
-    _column("expires_at", Double, primary_key=True),
-    _column("nonce", Text, primary_key=True),
+    required("expires_at", Double, primary_key=True),
+    required("nonce", Text, primary_key=True),
     Column("retry_key", Text),
     sqlite_with_rowid=False,
 )
@@ -230,127 +237,62 @@ spent = Table(
 ticket_era = Table(
     "ticket_era",
     metadata,
-    _column("number", Integer, primary_key=True, autoincrement=False),
-    _column("forgotten_until", Double),
+    required("number", Integer, primary_key=True, autoincrement=False),
+    required("forgotten_until", Double),
 )
 
 # Recent attempts, by site and by keyed hashes of the client and its network. See challenges/buckets.py.
 buckets = Table(
     "buckets",
     metadata,
-    _column("key", Text, primary_key=True),
-    _column("changed_at", Double),
-    _column("drained_at", Double),
-    _column("ceiling", Double),
+    required("key", Text, primary_key=True),
+    required("changed_at", Double),
+    required("drained_at", Double),
+    required("ceiling", Double),
     sqlite_with_rowid=False,
 )
 
 traffic = Table(
     "traffic",
     metadata,
-    _column("hour", Integer, primary_key=True),
-    _column("sitekey", Text, primary_key=True),
-    _column("recipe_id", Integer, primary_key=True),
-    *(_column(name, BigInteger) for name in TRAFFIC_COUNTS),
+    required("hour", Integer, primary_key=True),
+    required("sitekey", Text, primary_key=True),
+    required("recipe_id", Integer, primary_key=True),
+    *(required(name, BigInteger) for name in TRAFFIC_COUNTS),
 )
 
 # Every worker's API replies since the install began. See challenges/counters.py.
 replies = Table(
     "replies",
     metadata,
-    *(_column(name, Text, primary_key=True) for name in ("endpoint", "outcome", "measure")),
-    _column("amount", BigInteger),
+    *(required(name, Text, primary_key=True) for name in ("endpoint", "outcome", "measure")),
+    required("amount", BigInteger),
 )
 
 generators = Table(
     "generators",
     metadata,
-    _column("name", Text, primary_key=True),
-    _column("seen_at", Double),
+    required("name", Text, primary_key=True),
+    required("seen_at", Double),
     Column("device", Text),
     Column("tiles_an_hour", Double),
 )
 
-users = Table("users", metadata, _column("name", Text, primary_key=True), _column("password_hash", Text))
+users = Table("users", metadata, required("name", Text, primary_key=True), required("password_hash", Text))
 
 sign_ins = Table(
     "sign_ins",
     metadata,
-    _column("key_digest", Text, primary_key=True),
-    _column("user", ForeignKey("users.name", ondelete="CASCADE")),
-    _column("expires_at", Double),
+    required("key_digest", Text, primary_key=True),
+    required("user", ForeignKey("users.name", ondelete="CASCADE")),
+    required("expires_at", Double),
 )
 
 changes = Table(
     "changes",
     metadata,
-    _column("id", Integer, primary_key=True),
-    _column("made_at", Double),
-    _column("author", Text),
-    _column("text", Text),
-)
-
-studies = Table(
-    "studies",
-    metadata,
-    _column("id", Integer, primary_key=True),
-    _column("slug", Text, unique=True),
-    _column("stage", Text),
-    _column("created_at", Double),
-    _column("design", JSON),
-    _optional_json("plan"),
-    _optional_json("solver_rates"),
-    sqlite_autoincrement=True,
-)
-
-# A study's own copies. Nothing that happens to the corpus or the pool touches them.
-stimuli = Table(
-    "stimuli",
-    metadata,
-    _column("study_id", _owner("studies"), primary_key=True),
-    _column("source", Integer, primary_key=True),
-    _column("condition", Integer, primary_key=True),
-    *(_column(name, Text) for name in ("name", "category", "decoy")),
-    *(_column(name, Double) for name in DISTANCES),
-    _column("picture", LargeBinary),
-)
-
-participants = Table(
-    "participants",
-    metadata,
-    _column("id", Integer, primary_key=True),
-    _column("study_id", _owner("studies"), index=True),
-    _column("key_digest", Text, unique=True),
-    _column("pseudonym", Text),
-    _column("standing", Text),
-    _column("place", Integer),
-    _column("seen_at", Double),
-    _optional_json("answers"),
-    # Keyed hashes, kept only while the participant is active, so that nobody can hold every slot.
-    Column("client", Text),
-    Column("network", Text),
-)
-
-# A row is made when its trial is sent, and filled in once.
-responses = Table(
-    "responses",
-    metadata,
-    _column("participant_id", _owner("participants"), primary_key=True),
-    _column("position", Integer, primary_key=True),
-    _column("kind", Text),
-    _column("item", Integer),
-    _column("condition", Integer),
-    _column("served_at", Double),
-    *(Column(name, Double) for name in ("answered_at", "time_ms", "exposure_ms", "pixel_ratio")),
-    *(Column(name, Boolean) for name in ("correct", "hidden", "repeated")),
-    *(Column(name, Integer) for name in ("rating", "viewport_width", "viewport_height")),
-    *map(_optional_json, ("selected", "clicks")),
-    Column("input", Text),
-)
-
-payments = Table(
-    "payments",
-    metadata,
-    _column("key_digest", ForeignKey("participants.key_digest", ondelete="CASCADE"), primary_key=True),
-    *(_column(name, Text) for name in ("platform_id", "platform_study", "platform_session")),
+    required("id", Integer, primary_key=True),
+    required("made_at", Double),
+    required("author", Text),
+    required("text", Text),
 )

@@ -37,7 +37,8 @@ class _PatientCursor(sqlite3.Cursor):
 
 class PatientConnection(sqlite3.Connection):
     def __init__(self, database: str, **options: Any) -> None:
-        super().__init__(database, **options | {"timeout": 0})
+        options["timeout"] = 0
+        super().__init__(database, **options)
         for pragma in ("foreign_keys = ON", "synchronous = NORMAL", "journal_size_limit = 67108864"):
             self.cursor().execute(f"PRAGMA {pragma}")
 

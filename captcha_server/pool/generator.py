@@ -1,34 +1,37 @@
 """Making tiles a batch at a time, for the schedule and for `generate`."""
 
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from msgspec import structs
 from sqlalchemy import Connection, Engine, select, tuple_
 
 from captcha_server.corpus.categories import count_sources
 from captcha_server.corpus.readiness import has_fair_decoy, shortage, usable_sources
-from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db import restocking
 from captcha_server.db.schema import Corpus, sources
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.jobs import MAX_REJECTIONS, Inventory, Job, claim_jobs, rejections_by, sources_of
+from captcha_server.pool.device_lock import locked_for_command
+from captcha_server.pool.inventory import (
+    MAX_REJECTIONS,
+    Inventory,
+    Job,
+    claim_jobs,
+    rejections_by,
+    sources_of,
+)
 from captcha_server.pool.leases import holding
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe
 from captcha_server.pool.retirement import retire_worn
 from captcha_server.pool.tiles import store_tile
-from captcha_server.pool.turns import foreground_turn
 from captcha_server.settings import Settings
 
 if TYPE_CHECKING:
     from captcha_server.pool.admission import Candidate
-    from captcha_server.pool.workshop import Workshop
+    from captcha_server.pool.tile_maker import TileMaker
 
 _HOPELESS_STREAK = 48
 
@@ -41,18 +44,15 @@ class Generator:
         self._restores = 0
 
     @cached_property
-    def workshop(self) -> Workshop:
-        from captcha_server.pool.workshop import Workshop  # A generator with a full pool never loads torch.
+    def maker(self) -> TileMaker:
+        from captcha_server.pool.tile_maker import (
+            TileMaker,  # A generator with a full pool never loads torch.
+        )
 
-        return Workshop(self._engine, self._settings)
+        return TileMaker(self._engine, self._settings)
 
     def choose_corpus(self) -> Corpus:
-        """The operator's corpus if it can fill a grid, or else the starter."""
-        with self._engine.connect() as connection:
-            if usable_sources(connection, Corpus.OWN):
-                return Corpus.OWN
-        ensure_starter_corpus(self._engine)
-        return Corpus.STARTER
+        return Corpus.OWN
 
     def generate(self, count: int) -> Iterator[int]:
         """Admit `count` tiles, from the operator's corpus if there is one. Yields each batch's number."""
@@ -62,7 +62,7 @@ class Generator:
         return self._batches(self.choose_corpus(), count)
 
     def _batches(self, corpus: Corpus, count: int) -> Iterator[int]:
-        with foreground_turn(self._settings):
+        with locked_for_command(self._settings):
             while count:
                 admitted = self.run_batch(corpus, count)
                 if admitted is None:
@@ -92,14 +92,11 @@ class Generator:
             return None
         if inventory.restores != self._restores:
             self._restores = inventory.restores
-            self.workshop.release()  # Its heads were fitted on what the ids meant before.
-        if corpus is Corpus.STARTER and not inventory.serves:
-            # These protect nothing, and one stubborn category could hold up a first start for minutes.
-            saved = replace(saved, recipe=structs.replace(saved.recipe, max_lean=math.inf))
-        size = self.workshop.batcher(saved.recipe).size * self.workshop.batches_a_claim
+            self.maker.release()  # Its heads were fitted on what the ids meant before.
+        size = self.maker.batcher(saved.recipe).size * self.maker.batches_a_claim
         jobs = claim_jobs(self._engine, inventory, chain([first], owed), min(size, wanted or size))
         with holding(self._engine, sources_of(jobs)):
-            candidates = self.workshop.make(saved.recipe, {j.source_id: j.direction for j in jobs}, pause)
+            candidates = self.maker.make(saved.recipe, {j.source_id: j.direction for j in jobs}, pause)
             made = [(job, candidates[job.source_id]) for job in jobs if job.source_id in candidates]
             with restocking(self._engine) as connection:
                 in_id_order = sorted(made, key=lambda pair: pair[0].source_id)

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, select
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, sources, tiles
-from captcha_server.db.service import chosen_recipes, servable
+from captcha_server.pool.serving import chosen_recipes, servable
 from captcha_server.settings import Settings
 
 

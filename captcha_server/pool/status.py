@@ -1,26 +1,25 @@
+"""What the pool serves, in words."""
+
 from sqlalchemy import Engine
 
 from captcha_server.balance import MIN_PAIRS
-from captcha_server.db.schema import Corpus
-from captcha_server.db.service import servable, serving
 from captcha_server.pool.recipe_book import active_recipe, list_recipes
+from captcha_server.pool.serving import servable, serving
+from captcha_server.pool.supplies import Supply
 
 
-def describe_pool(engine: Engine, corpus: Corpus) -> str:
-    """A sentence on what a corpus serves now."""
+def describe_pool(engine: Engine, supply: Supply) -> str:
     with engine.connect() as connection:
-        recipe_id, served = serving(connection, corpus)
-        stock = servable(connection, corpus)
-    whose = "Your corpus" if corpus is Corpus.OWN else "The starter corpus"
+        recipe_id, served = serving(connection, supply.corpus)
+        stock = servable(connection, supply.corpus)
+    pool = f"The pool of {supply.title}"
     if not served and any(stock.sizes.values()):
-        return f"{whose} serves nothing until a recipe passes the gate."
+        return f"{pool} serves nothing until a recipe is approved."
     if not served:
-        return f"{whose} cannot form a challenge yet; that takes {2 * MIN_PAIRS} tiles or more."
+        return f"{pool} cannot form a challenge yet; that takes {2 * MIN_PAIRS} tiles or more."
     questions = len({source.category for source in served})
     saved = next(saved for saved in list_recipes(engine) if saved.id == recipe_id)
     until = (
-        ""
-        if saved == active_recipe(engine)
-        else ", until the active recipe has passed the gate with half as many"
+        "" if saved == active_recipe(engine) else ", until the active recipe is approved and has half as many"
     )
-    return f"{whose} serves {len(served)} sources under {questions} questions by recipe {saved}{until}."
+    return f"{pool} serves {len(served)} sources under {questions} questions by recipe {saved}{until}."

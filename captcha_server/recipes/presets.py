@@ -2,7 +2,19 @@
 
 from msgspec.structs import replace
 
-from captcha_server.recipes.schema import Cw, Decoy, Fgsm, Greedy, Ifgsm, Jsma, Lbfgs, Mim, Minimal, Recipe
+from captcha_server.adversarial.attacks import (
+    ATTACKS,
+    Cw,
+    Decoy,
+    Fgsm,
+    Greedy,
+    Ifgsm,
+    Jsma,
+    Lbfgs,
+    Mim,
+    Minimal,
+)
+from captcha_server.recipes.schema import Recipe
 
 _CONVNEXT = "timm/convnext_tiny.fb_in1k@128"
 _VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k@176"
@@ -61,3 +73,5 @@ PRESETS = {
     "jsma": replace(_OTHER, attack=Jsma(steps=24, pixels=50), epsilon=40),
     "minimal": replace(_OTHER, attack=Minimal(steps=20), least=True),
 }
+# An attack that is not tuned for tiles above starts from its own defaults.
+PRESETS |= {name: replace(_OTHER, attack=kind()) for name, kind in ATTACKS.items() if name not in PRESETS}

@@ -8,16 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from captcha_server.adversarial.attacks import ATTACKS, AnyAttack
-from captcha_server.adversarial.attacks import Cw as Cw
-from captcha_server.adversarial.attacks import Decoy as Decoy
-from captcha_server.adversarial.attacks import Fgsm as Fgsm
-from captcha_server.adversarial.attacks import Greedy as Greedy
-from captcha_server.adversarial.attacks import Ifgsm as Ifgsm
-from captcha_server.adversarial.attacks import Jsma as Jsma
-from captcha_server.adversarial.attacks import Lbfgs as Lbfgs
-from captcha_server.adversarial.attacks import Mim as Mim
-from captcha_server.adversarial.attacks import Minimal as Minimal
+from captcha_server.adversarial.attacks import ATTACKS, AnyAttack, Greedy, Minimal
 from captcha_server.errors import SettingError
 
 Alpha = Annotated[float, Meta(ge=0, le=1, description="Scale of the colour noise; 0 is grey noise only")]

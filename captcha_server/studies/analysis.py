@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
-from captcha_server.db.schema import responses
+from captcha_server.db.study_tables import responses
 from captcha_server.studies.records import Study
 from captcha_server.studies.resampling import Estimate, Values, estimate
 from captcha_server.studies.trials import described_stimuli, exclusion, trials_of

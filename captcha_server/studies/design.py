@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.errors import SettingError
+from captcha_server.pool.supplies import SCENES, STUDY, Supply
 from captcha_server.recipes import Recipe
 
 CONTROL = "clean"
@@ -34,9 +35,9 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         ),
     ] = "strength"
     corpus: Annotated[
-        Literal["starter", "study"],
-        Meta(description="The starter corpus, or the pictures set aside for studies"),
-    ] = "starter"
+        Literal["scenes", "study", "starter"],
+        Meta(description="Scenes, or the pictures set aside for studies"),
+    ] = "scenes"
     task: Annotated[
         Literal["naming", "grid"],
         Meta(description="Name one picture from four choices, or solve the real grid"),
@@ -99,6 +100,11 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             raise SettingError("conditions", f"Conditions need different names, and none can be {CONTROL}.")
         if self.slowest_ms <= self.fastest_ms:
             raise SettingError("slowest_ms", "This must be more than the fastest time.")
+
+    @property
+    def supply(self) -> Supply:
+        """Stored designs can name the emoji corpus, "starter". Any new stimuli for those are scenes."""
+        return STUDY if self.corpus == "study" else SCENES
 
     @property
     def names(self) -> list[str]:

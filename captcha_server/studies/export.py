@@ -13,7 +13,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, exists, select
 
 from captcha_server.balance import GRID_SIZE
-from captcha_server.db.schema import participants, payments, responses
+from captcha_server.db.study_tables import participants, payments, responses
 from captcha_server.studies.places import Standing
 from captcha_server.studies.records import Study
 from captcha_server.studies.trials import count_standings, described_stimuli, exclusion, trials_of

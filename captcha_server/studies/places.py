@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from captcha_server.challenges.visitors import Client
-from captcha_server.db.schema import participants, payments, responses
+from captcha_server.db.study_tables import participants, payments, responses
 from captcha_server.studies.records import Stage, Study, locked_study
 
 Participant = Row[*tuple[Any, ...]]

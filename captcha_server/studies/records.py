@@ -9,8 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Engine, Row, select
 
 from captcha_server.audit.report import Rate
-from captcha_server.corpus.readiness import directions_of
-from captcha_server.db.schema import Corpus, categories, participants, stimuli, studies
+from captcha_server.db.study_tables import participants, stimuli, studies
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes, save_recipe
 from captcha_server.recipes.variation import converted
@@ -99,8 +98,7 @@ def locked_study(connection: Connection, study_id: int) -> Study:
 
 
 def plan_now(connection: Connection, design: Design) -> Plan:
-    names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
-    return make_plan(design, directions_of(connection, Corpus(design.corpus)), names)
+    return make_plan(design, design.supply.directions(connection), design.supply.names(connection))
 
 
 def change_design(engine: Engine, study_id: int, design: Design) -> None:

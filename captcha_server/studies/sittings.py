@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine, func, select
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.buckets import Bucket, add_units
 from captcha_server.challenges.visitors import Client
-from captcha_server.db.schema import responses, stimuli
+from captcha_server.db.study_tables import responses, stimuli
 from captcha_server.studies.design import RATING_POINTS
 from captcha_server.studies.places import (
     CrowdedError,

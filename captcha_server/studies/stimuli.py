@@ -15,12 +15,12 @@ from captcha_server.adversarial.tensors import Images, to_images, to_pictures
 from captcha_server.audit.auditing import adaptive_rates
 from captcha_server.audit.samples import Sample, balanced
 from captcha_server.corpus.browsing import pictures_where
-from captcha_server.corpus.starter import ensure_starter_corpus
-from captcha_server.db.schema import categories, sources, stimuli, studies
-from captcha_server.db.service import ServedSource
+from captcha_server.db.schema import categories, sources
+from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import encode
-from captcha_server.pool.bench import Bench
+from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.serving import ServedSource
 from captcha_server.recipes import Recipe
 from captcha_server.studies.design import Design
 from captcha_server.studies.plans import Plan
@@ -29,30 +29,29 @@ from captcha_server.studies.records import Stage, Study, locked_study, plan_now
 _SOLVER_SOURCES = 48
 
 
-def prepare(bench: Bench, study_id: int) -> None:
+def prepare(context: JobContext, study_id: int) -> None:
     """It goes on from where an earlier run stopped. Nothing is rejected, so conditions stay alike."""
-    ensure_starter_corpus(bench.engine)
     this = studies.update().where(studies.c.id == study_id)
-    with bench.engine.begin() as connection:
+    with context.engine.begin() as connection:
         if (study := locked_study(connection, study_id)).stage != Stage.DRAFT:
             return
         plan = study.plan or plan_now(connection, study.design)
         connection.execute(this.values(plan=msgspec.to_builtins(plan)))
         made = set(connection.scalars(select(stimuli.c.source).where(stimuli.c.study_id == study_id)))
     study = study._replace(plan=plan)
-    batcher = bench.generator.workshop.batcher(*(each.recipe for each in study.design.conditions))
+    batcher = context.generator.maker.batcher(*(each.recipe for each in study.design.conditions))
     noisy, clean = _sources_of(study.design, plan)
     for keys, conditions in ((noisy, len(study.design.names)), (clean, 1)):
         missing = [key for key in keys if key not in made]
-        for rows in batcher.map(partial(_render, bench, study, conditions=conditions), missing):
-            _store(bench, study, rows)
+        for rows in batcher.map(partial(_render, context, study, conditions=conditions), missing):
+            _store(context, study, rows)
             made.update(row["source"] for row in rows)
-            bench.progress(len(made) / (len(noisy) + len(clean)))
-    _store(bench, study, [], stage=Stage.READY)
+            context.progress(len(made) / (len(noisy) + len(clean)))
+    _store(context, study, [], stage=Stage.READY)
 
 
-def measure_solvers(bench: Bench, study_id: int) -> None:
-    with bench.engine.begin() as connection:
+def measure_solvers(context: JobContext, study_id: int) -> None:
+    with context.engine.begin() as connection:
         study = locked_study(connection, study_id)
         if study.stage == Stage.DRAFT or not study.plan:
             raise CaptchaError("Make the stimuli first.")
@@ -75,8 +74,8 @@ def measure_solvers(bench: Bench, study_id: int) -> None:
         for condition in range(len(study.design.names))
     ]
     recipes = [None, *(condition.recipe for condition in study.design.conditions)]
-    rates = adaptive_rates(samples, recipes, bench.settings, bench.progress)
-    _store(bench, study, [], solver_rates=msgspec.to_builtins(rates))
+    rates = adaptive_rates(samples, recipes, context.settings, context.progress)
+    _store(context, study, [], solver_rates=msgspec.to_builtins(rates))
 
 
 def _sources_of(design: Design, plan: Plan) -> tuple[list[int], list[int]]:
@@ -86,18 +85,18 @@ def _sources_of(design: Design, plan: Plan) -> tuple[list[int], list[int]]:
     return noisy, [key for item in plan.items[:first] for key in item.sources if key not in plan.extras]
 
 
-def _render(bench: Bench, study: Study, keys: Sequence[int], conditions: int) -> list[dict[str, Any]]:
-    design, workshop = study.design, bench.generator.workshop
-    with bench.engine.connect() as connection:
+def _render(context: JobContext, study: Study, keys: Sequence[int], conditions: int) -> list[dict[str, Any]]:
+    design, maker = study.design, context.generator.maker
+    with context.engine.connect() as connection:
         usable = categories.c.corpus == design.corpus
         query = pictures_where(sources.c.id.in_(keys), usable, sources.c.decoy_id.is_not(None))
         found = connection.execute(query.add_columns(sources.c.decoy_id)).all()
         names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
     if len(found) < len(keys):
-        _store(bench, study, [], plan=None)
+        _store(context, study, [], plan=None)
         raise CaptchaError("Some of the study's pictures were removed meanwhile. Make the stimuli again.")
     clean, ways = (
-        workshop.images([row.id for row in found]),
+        maker.images([row.id for row in found]),
         [(row.category_id, row.decoy_id) for row in found],
     )
     asked, rows = {category for way in ways for category in way}, []
@@ -105,7 +104,7 @@ def _render(bench: Bench, study: Study, keys: Sequence[int], conditions: int) ->
         recipe = design.conditions[max(0, condition - 1)].recipe  # The control is encoded as the first is.
         recipe = replace(recipe, least=recipe.least or design.matched_on == "fooling")
         crafted = (
-            workshop.crafter(recipe, asked, bench.progress).craft(clean, ways, bench.progress)
+            maker.crafter(recipe, asked, context.progress).craft(clean, ways, context.progress)
             if condition
             else clean
         )
@@ -130,8 +129,8 @@ def _encoded(images: Images, recipe: Recipe, *, lossless: bool) -> list[bytes]:
     return files
 
 
-def _store(bench: Bench, study: Study, rows: list[dict[str, Any]], **values: Any) -> None:
-    with bench.engine.begin() as connection:
+def _store(context: JobContext, study: Study, rows: list[dict[str, Any]], **values: Any) -> None:
+    with context.engine.begin() as connection:
         now = locked_study(connection, study.id)
         if (now.plan, now.design.conditions, now.design.matched_on) != (
             study.plan,

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, select
 
-from captcha_server.db.schema import DISTANCES, participants, responses, stimuli
+from captcha_server.db.study_tables import DISTANCES, participants, responses, stimuli
 from captcha_server.studies.design import Design
 from captcha_server.studies.places import Standing
 from captcha_server.studies.records import Study

@@ -1,4 +1,4 @@
-"""A small site that uses the widget as any other would. It is public, so it shows no private picture."""
+"""A small site that uses the widget as any other would. It is public, so it shows scenes of its own."""
 
 from flask import Blueprint, jsonify, redirect, render_template, request
 from werkzeug import Response
@@ -26,7 +26,7 @@ def form() -> str:
 
 @blueprint.get("/demo/progress")
 def progress() -> Response:
-    return jsonify(ready=install.flow.has_pictures(DEMO_SITE), **generator_progress(Corpus.STARTER))
+    return jsonify(ready=install.flow.has_pictures(DEMO_SITE), **generator_progress(Corpus.DEMO))
 
 
 @blueprint.post("/demo")

@@ -5,12 +5,12 @@ import hmac
 from flask import Blueprint, Response, abort, jsonify, request
 from sqlalchemy import func, select
 
-from captcha_server.background.presence import running_generators
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.challenges.sites import ANY_SITE
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.db.schema import Corpus, recipes, sources, tiles
 from captcha_server.db.secrets import install_secret
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.install import install
 
 blueprint = Blueprint("health", __name__)

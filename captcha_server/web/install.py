@@ -8,12 +8,12 @@ from flask import current_app, flash, g, request
 from sqlalchemy import Engine
 from werkzeug.local import LocalProxy
 
-from captcha_server.background.jobs import Kind, submit
-from captcha_server.background.queue import Queue
 from captcha_server.challenges.flow import ChallengeFlow
 from captcha_server.challenges.visitors import Client, client_at
-from captcha_server.operators.changes import log_change
+from captcha_server.operations.changes import log_change
 from captcha_server.settings import Settings
+from captcha_server.tasks.jobs import Kind, submit
+from captcha_server.tasks.queue import Queue
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sqlalchemy import Connection, func, select
 
-from captcha_server.audit.records import latest_audits
-from captcha_server.background.jobs import State
-from captcha_server.background.presence import running_generators
+from captcha_server.audit.records import audits_of
 from captcha_server.challenges.counters import MICROSECONDS, REPLY_BINS
 from captcha_server.challenges.traffic import totals_by
-from captcha_server.db.schema import Corpus, jobs, recipes, replies, tiles, traffic
-from captcha_server.db.service import servable
+from captcha_server.db.schema import jobs, recipes, replies, tiles, traffic
 from captcha_server.pool.retirement import is_worn
+from captcha_server.pool.serving import servable
+from captcha_server.pool.supplies import serving_supply
 from captcha_server.settings import Settings
+from captcha_server.tasks.jobs import State
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.install import install
 
 _TRAFFIC = {
@@ -79,15 +80,16 @@ class _Collector:
 
     def _pool(self) -> Iterator[Metric]:
         connection = self.connection
-        stock, generators = servable(connection, Corpus.OWN), running_generators(connection)
+        supply = serving_supply(connection)
+        stock, generators = servable(connection, supply.corpus), running_generators(connection)
         serving = stock.recipe_for() or 0
-        audit = latest_audits(connection).get(serving)
+        audit = audits_of(connection, supply).get(serving)
         stored, worn = connection.execute(
             select(func.count(), func.count().filter(is_worn(self.settings))).select_from(tiles)
         ).one()
         gauges = {
             "sources_in_service": (
-                "Your sources that the serving recipe can show.",
+                "Sources that the serving recipe can show.",
                 stock.sizes.get(serving, 0),
             ),
             "tiles": ("Stored tiles.", stored),

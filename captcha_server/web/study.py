@@ -4,8 +4,8 @@ import hmac
 
 from flask import Blueprint, Response, abort, render_template, request
 
-from captcha_server.db.schema import studies
 from captcha_server.db.secrets import install_secret
+from captcha_server.db.study_tables import studies
 from captcha_server.studies.design import RATING_POINTS
 from captcha_server.studies.places import key_digest
 from captcha_server.studies.records import Stage, Study, find_study

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from captcha_server.cli import main
 from captcha_server.db.schema import secrets, users
-from captcha_server.operators.accounts import new_set_up_key
+from captcha_server.operations.accounts import new_set_up_key
 from tests.support.operators import PASSWORD, Operator, add_operator, refusal
 from tests.support.pools import add_pictures, rows
 

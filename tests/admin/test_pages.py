@@ -6,16 +6,16 @@ import zipfile
 import pytest
 from sqlalchemy import select
 
-from captcha_server.background.jobs import Kind, claim_job, find_job
-from captcha_server.background.worker import Worker
 from captcha_server.challenges.sites import list_sites
 from captcha_server.challenges.traffic import Slot, Totals, add_traffic, this_hour, totals
 from captcha_server.corpus.categories import count_sources
 from captcha_server.db.schema import Corpus, changes, jobs, sources, tiles
 from captcha_server.pool.recipe_book import active_recipe, find_recipe
-from captcha_server.pool.workshop import Workshop
+from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.recipes.variation import flattened
+from captcha_server.tasks.jobs import Kind, claim_job, find_job
+from captcha_server.tasks.worker import Worker
 from tests.support.operators import refusal
 from tests.support.pictures import corpus_files, encoded, picture
 from tests.support.pools import QUICK, add_pictures, rows, use_quick_recipe
@@ -114,20 +114,20 @@ def test_a_preview_goes_ahead_of_the_batch_in_hand_and_can_be_cancelled(
 ):
     add_pictures(engine, {"ant": 6, "bee": 6})
     use_quick_recipe(engine, steps=6)
-    monkeypatch.setattr("captcha_server.background.worker._SECONDS_BETWEEN_LOOKS", 0)
-    make, made = Workshop.make, []
+    monkeypatch.setattr("captcha_server.tasks.worker._SECONDS_BETWEEN_LOOKS", 0)
+    make, made = TileMaker.make, []
 
-    def watched(workshop, recipe, wanted, pause):
+    def watched(maker, recipe, wanted, pause):
         if recipe.attack.steps == 6:
             operator.post("lab", **lab_form(**QUICK, alpha=0.1))
             operator.post("lab", **lab_form(**QUICK, alpha=0.2))
         if recipe.alpha == 0.1:
             operator.post("jobs/1/cancel")
-        candidates = make(workshop, recipe, wanted, pause)
+        candidates = make(maker, recipe, wanted, pause)
         made.append(recipe.alpha)
         return candidates
 
-    monkeypatch.setattr(Workshop, "make", watched)
+    monkeypatch.setattr(TileMaker, "make", watched)
     Worker(engine, settings).work()
     assert made == [0.2, 0.2, 0.2, PRESETS["decoy"].alpha]
     assert [job(engine, job_id).state for job_id in (1, 2)] == ["cancelled", "done"]

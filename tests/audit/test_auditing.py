@@ -6,20 +6,20 @@ import pytest
 import torch
 from sqlalchemy import select
 
-from captcha_server.audit import gate
-from captcha_server.audit.playing import Table, best
+from captcha_server.audit import approval
+from captcha_server.audit.features import look
+from captcha_server.audit.playing import Grids, best
 from captcha_server.audit.records import latest_audits
 from captcha_server.audit.samples import draw_sample
-from captcha_server.audit.sights import look
 from captcha_server.audit.views import PLAIN
 from captcha_server.audit.vision_language import VisionLanguageModel
-from captcha_server.background.worker import Worker
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.challenges.sites import add_site
 from captcha_server.db.schema import Corpus, jobs, tiles, verdicts
-from captcha_server.db.service import serving
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, roll_back, save_recipe
+from captcha_server.pool.serving import serving
 from captcha_server.recipes import PRESETS, vary
+from captcha_server.tasks.worker import Worker
 from tests.support.pictures import artwork_files
 from tests.support.pools import QUICK, add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
 from tests.support.visits import Visit
@@ -76,7 +76,7 @@ def test_a_sample_is_a_balanced_pool_of_its_own(engine):
     stock_without_noise(engine)
     with engine.connect() as connection:
         sample = draw_sample(connection, serving(connection, Corpus.OWN)[1], 60)
-    table = Table.dealt(sample.sources, sample.names, 10)
+    table = Grids.drawn(sample.sources, sample.names, 10)
     assert 54 <= len(sample.jpegs) <= 60
     for question, pool in enumerate(table.asked.sum(0)):
         assert pool == 2 * (table.category == question).sum() >= 2 * MIN_PAIRS
@@ -89,8 +89,8 @@ def test_siglip_names_clean_pictures_with_no_examples(sample):
 
 def test_the_vision_language_model_passes_clean_pictures(sample):
     """Each category's first picture stands for all six, since the model takes seconds over one."""
-    table, firsts = Table.dealt(sample.sources, sample.names, 200), [0, 6]
-    pair = Table(table.names, table.category[firsts], table.decoy[firsts], table.question, table.members)
+    table, firsts = Grids.drawn(sample.sources, sample.names, 200), [0, 6]
+    pair = Grids(table.names, table.category[firsts], table.decoy[firsts], table.question, table.members)
     scores = VisionLanguageModel(CPU).scores(pair, [sample.clean[index] for index in firsts], lambda: None)
     assert best(table.cuts("in words", scores[table.category])).passed.all()
 
@@ -104,12 +104,12 @@ def test_near_clean_tiles_fail_the_gate_and_reach_no_visitor(artwork, cli, engin
 
 
 def test_a_recipe_is_not_judged_by_a_model_that_it_saw(artwork, engine, settings, monkeypatch):
-    monkeypatch.setattr(gate, "MODELS", (QUICK["judge"], QUICK["surrogates"][0]))
+    monkeypatch.setattr(approval, "MODELS", (QUICK["judge"], QUICK["surrogates"][0]))
     saved = use_quick_recipe(engine)
     stock_without_noise(engine)
     add_pictures(engine, {"dog": 1})
     with pytest.raises(Exception, match="cannot pass the gate: it uses all of"):
-        gate.keep_gate(engine, settings, saved)
+        approval.judge_recipe(engine, settings, saved)
 
 
 def test_a_failed_recipe_is_given_up_while_the_old_one_serves_and_is_renewed(each_database, engine, settings):

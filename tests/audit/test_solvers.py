@@ -10,10 +10,10 @@ from PIL import Image
 
 from captcha_server.audit import blind_solvers, model_solvers
 from captcha_server.audit.memory import attempts_to_learn
-from captcha_server.audit.playing import Table, best
-from captcha_server.audit.views import BLURRED, PLAIN, Sight, coarse_sights, unit
+from captcha_server.audit.playing import Grids, best
+from captcha_server.audit.views import BLURRED, PLAIN, ModelFeatures, coarse_features, unit
 from captcha_server.challenges.grids import Sampler
-from captcha_server.db.service import ServedSource
+from captcha_server.pool.serving import ServedSource
 from tests.support.pictures import picture
 
 NAMES = ["ant", "bee", "cat", "dog"]
@@ -27,7 +27,7 @@ def paired_sources(pairs):
 
 @pytest.fixture(scope="module")
 def table():
-    return Table.dealt(paired_sources(10), NAMES, 6000)
+    return Grids.drawn(paired_sources(10), NAMES, 6000)
 
 
 def rate(plays):
@@ -44,7 +44,7 @@ def features(table, truth, decoy, seed=0, tell=0):
 
 
 def sight(table, plain, blurred=None, texts=None):
-    return Sight(
+    return ModelFeatures(
         "model",
         features(table, 1, 0, 9),
         {PLAIN: plain, BLURRED: plain if blurred is None else blurred},
@@ -64,7 +64,7 @@ def test_a_trace_of_the_truth_lets_the_off_the_shelf_solver_in(table):
 
 
 def test_zero_shot_wins_where_class_means_are_of_no_use(table):
-    named = Sight("model", features(table, 0, 0, 9), {PLAIN: features(table, 1, 0.2)}, np.eye(4, 64))
+    named = ModelFeatures("model", features(table, 0, 0, 9), {PLAIN: features(table, 1, 0.2)}, np.eye(4, 64))
     play = best(model_solvers.off_the_shelf(table, named))
     assert "zero-shot" in play.strategy
     assert play.passed.mean() > 0.8
@@ -72,7 +72,10 @@ def test_zero_shot_wins_where_class_means_are_of_no_use(table):
 
 def test_a_tiles_own_source_is_not_among_the_examples(table):
     unrelated = features(table, 0, 0)
-    assert rate(model_solvers.off_the_shelf(table, Sight("model", unrelated, {PLAIN: unrelated}))) < CHANCE
+    assert (
+        rate(model_solvers.off_the_shelf(table, ModelFeatures("model", unrelated, {PLAIN: unrelated})))
+        < CHANCE
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_thumbnails_win_where_categories_have_their_own_colours(table):
     varied = [picture(seed, (32, 32)) for seed in range(len(table.category))]
     tints = [Image.new("RGB", (32, 32), ("red", "lime", "blue", "yellow")[c]) for c in table.category]
     tinted = [Image.blend(*pair, 0.6) for pair in zip(varied, tints, strict=True)]
-    for sound, weak in zip(coarse_sights(varied, varied), coarse_sights(tinted, tinted), strict=True):
+    for sound, weak in zip(coarse_features(varied, varied), coarse_features(tinted, tinted), strict=True):
         assert rate(model_solvers.adaptive(table, sound)) < CHANCE
         assert rate(model_solvers.adaptive(table, weak)) > 0.8
 
@@ -150,7 +153,7 @@ def test_counting_wins_where_true_tiles_are_shown_less_than_decoys(table):
 
 
 def test_co_occurrence_wins_where_every_grid_has_four_or_five_true_tiles():
-    table = Table.dealt(paired_sources(3), NAMES, 12_000)
+    table = Grids.drawn(paired_sources(3), NAMES, 12_000)
     tight = redrawn(table, np.random.default_rng(0).integers(4, 6, 12_000))
     assert rate(blind_solvers.counting(tight)) < 0.1
     assert rate(blind_solvers.co_occurrence(tight)) > 0.4
@@ -192,5 +195,5 @@ def test_intervals_follow_the_sources_and_not_the_number_of_grids(table):
     rates = [measured(table, seed) for seed in range(200)]
     common = np.mean([rate.value for rate in rates])
     assert 0.9 <= np.mean([rate.low <= common <= rate.high for rate in rates]) < 1
-    few, many = rates[0], measured(Table.dealt(paired_sources(10), NAMES, 30_000), 0)
+    few, many = rates[0], measured(Grids.drawn(paired_sources(10), NAMES, 30_000), 0)
     assert many.high - many.low > 0.7 * (few.high - few.low)

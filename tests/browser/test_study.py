@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import select
 
-from captcha_server.db.schema import participants, responses
+from captcha_server.db.study_tables import participants, responses
 from tests.browser.hosts import HOSTILE, axe_findings, running
 from tests.support.pools import rows
 from tests.support.studies import open_study, set_pictures_aside, trial_at

@@ -2,15 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
+lazy from captcha_server.scenes.names import OBJECTS, questions
 
 from captcha_server.challenges.sites import add_site, parse_hostname, remove_site
 from captcha_server.challenges.tickets import Seal, Token
 from captcha_server.challenges.visitors import Visitor
 from captcha_server.corpus.editing import remove_sources
-from captcha_server.corpus.starter import ARTWORK, ensure_starter_corpus, translated_names
 from captcha_server.db.schema import buckets, sources, spent, tiles
-from captcha_server.resources import STATIC
-from tests.support.pools import add_pictures, rows, stock_without_noise
+from captcha_server.pool.supplies import DEMO
+from tests.support.pools import add_pictures, rows, stock_plain_scenes, stock_without_noise
 from tests.support.visits import Visit
 
 HOST = "example.com"
@@ -80,25 +80,15 @@ def test_showings_are_counted_and_only_stale_rows_forgotten(each_database, visit
         assert rows(engine, select(func.sum(count))) == [(27,)]
 
 
-def test_the_starter_corpus_is_translated_and_serves_real_hostnames_only_by_choice(engine, app):
-    ensure_starter_corpus(engine)
-    stock_without_noise(engine)
-    post = Visit.to_new_site(engine, app).post
-
-    def visit(*hostnames, **options):
-        return Visit(engine, post, add_site(engine, hostnames, **options)[0].sitekey, "", hostnames[0])
-
-    for allowed in (visit("localhost"), visit("::1", "127.0.0.1"), visit(HOST, allow_starter=True)):
-        assert allowed.grid()["category"] in ARTWORK
-    names = translated_names()
-    assert visit("localhost").grid(languages=["ru"])["category"] in {row["ru"] for row in names.values()}
-    for language in (file.stem for file in (STATIC / "languages").iterdir()):
-        assert len({names[category][language] for category in ARTWORK} - {""}) == len(ARTWORK)
-    for hostnames in ([HOST], ["localhost", HOST]):
-        assert visit(*hostnames).ask("puzzle") == {"error": "pool-empty"}
+def test_a_site_gets_scenes_until_its_own_pictures_serve_unless_it_chose_scenes(engine, app):
+    stock_plain_scenes(engine)
+    own, scenes = (Visit.to_new_site(engine, app, pictures=pictures) for pictures in ("own", "scenes"))
+    grid = own.grid(languages=["xx", "ru"])
+    assert (grid["language"], grid["question"]) == ("ru", questions(grid["category"])["ru"])
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
-    assert {visit(hostname).grid()["category"] for hostname in ("localhost", HOST)} <= {"ant", "bee"}
+    assert own.grid()["category"] in ("ant", "bee")
+    assert scenes.grid()["category"] in OBJECTS
 
 
 def test_a_category_falls_back_to_the_operators_name(each_database, visit, cli):
@@ -146,15 +136,13 @@ def test_hostnames_are_read_as_browsers_report_them(typed, hostname):
 def test_the_demo_shows_no_private_picture(visit, engine):
     demo = Visit(engine, visit.post, "demo", "")
     assert demo.ask("puzzle") == {"error": "pool-empty"}
-    ensure_starter_corpus(engine)
-    stock_without_noise(engine)
-    assert {demo.at(f"10.0.{number}.1").grid()["category"] for number in range(20)} <= set(ARTWORK)
+    stock_plain_scenes(engine, DEMO)
+    assert {demo.at(f"10.0.{number}.1").grid()["category"] for number in range(20)} <= set(OBJECTS)
 
 
 def test_private_pictures_get_the_terms_of_the_strictest_site_that_relies_on_them(engine, app):
-    ensure_starter_corpus(engine)
-    stock_without_noise(engine)
-    easy = Visit.to_new_site(engine, app, difficulty="easy", allow_starter=True)
+    stock_plain_scenes(engine)
+    easy = Visit.to_new_site(engine, app, difficulty="easy")
     strict, _ = add_site(engine, ["bank.example"], difficulty="strict")
     assert easy.grid()["steps"] == 1
     add_pictures(engine, {"ant": 6, "bee": 6})

@@ -5,11 +5,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from captcha_server.balance import MIN_PAIRS, askable, depths, paired
+from captcha_server.balance import MIN_PAIRS, askable, depths
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.corpus.matching import FREE, match_decoys
 from captcha_server.corpus.readiness import shortage, usable_sources
-from captcha_server.corpus.starter import ARTWORK, SOURCES_A_CATEGORY, ensure_starter_corpus
 from captcha_server.db.schema import Corpus, sources
 from tests.support.pools import add_pictures, rows, stock_without_noise
 
@@ -83,13 +82,3 @@ def test_unseen_sources_find_new_decoys_when_theirs_is_removed(engine):
     stock_without_noise(engine)
     remove_sources(engine, "cow")
     assert usable(engine) == 24
-
-
-def test_the_starter_corpus_is_made_once_and_all_of_it_serves(engine, cli):
-    ensure_starter_corpus(engine)
-    ensure_starter_corpus(engine)
-    directions = Counter(rows(engine, select(sources.c.category_id, sources.c.decoy_id)))
-    assert len(ARTWORK) >= 24
-    assert askable(directions).total() == directions.total() == len(ARTWORK) * SOURCES_A_CATEGORY
-    assert max(paired(directions).values()) >= MIN_PAIRS
-    assert cli("corpus", "list", "--json").stdout == "{}\n"

@@ -10,8 +10,8 @@ from captcha_server.corpus.categories import count_sources, in_corpus
 from captcha_server.corpus.importing import UNSORTED, import_corpus
 from captcha_server.corpus.labelling import import_labels
 from captcha_server.db.schema import Corpus, categories, sources, tiles
-from captcha_server.db.service import serving
 from captcha_server.errors import CaptchaError
+from captcha_server.pool.serving import serving
 from tests.support.pictures import artwork_files, encoded, picture, write_files
 from tests.support.pools import add_files, add_pictures, rows, stock_without_noise
 

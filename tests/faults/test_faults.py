@@ -18,8 +18,8 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from captcha_server.adversarial.weights import REVISIONS, model_file
-from captcha_server.background.queue import Queue
 from captcha_server.db.schema import sources, tiles
+from captcha_server.tasks.queue import Queue
 from tests.faults.crowd import InterruptedFlowError, Visitor, crowd_at
 from tests.support.pools import QUICK, rows, use_quick_recipe
 from tests.support.postgres import crash_postgres, fresh_database, start_postgres

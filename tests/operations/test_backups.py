@@ -13,10 +13,10 @@ from sqlalchemy import select
 from captcha_server.challenges.sites import add_site, list_sites
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db import schema
+from captcha_server.operations import snapshots
+from captcha_server.operations.checksums import append_checksum
 from captcha_server.pool.generator import Generator
-from captcha_server.pool.workshop import Workshop
-from captcha_server.snapshots import files
-from captcha_server.snapshots.checksums import append_checksum
+from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.web import create_app
 from tests.support.operators import add_operator
 from tests.support.pictures import write_files
@@ -89,15 +89,15 @@ def test_a_batch_that_a_restore_overtakes_is_dropped(engine, settings, cli, tmp_
     add_pictures(engine, {"ant": 6, "bee": 6})
     use_quick_recipe(engine)
     cli("backup", tmp_path / "backup")
-    make = Workshop.make
+    make = TileMaker.make
     monkeypatch.setattr(
-        Workshop, "make", lambda *given: (make(*given), cli("restore", tmp_path / "backup", "--replace"))[0]
+        TileMaker, "make", lambda *given: (make(*given), cli("restore", tmp_path / "backup", "--replace"))[0]
     )
     assert Generator(engine, settings).run_batch(schema.Corpus.OWN) == 0
 
 
 def test_a_backup_is_of_one_moment(each_database, engine, visit, cli, tmp_path, monkeypatch):
-    copy = files.copy_rows
+    copy = snapshots.copy_rows
 
     def copy_around_a_removal(origin, destination, selection):
         for table in filter(selection.__contains__, schema.metadata.sorted_tables):
@@ -105,7 +105,7 @@ def test_a_backup_is_of_one_moment(each_database, engine, visit, cli, tmp_path, 
             if table is schema.sources:
                 remove_sources(engine, "ant")
 
-    monkeypatch.setattr(files, "copy_rows", copy_around_a_removal)
+    monkeypatch.setattr(snapshots, "copy_rows", copy_around_a_removal)
     cli("backup", tmp_path / "backup")
     with closing(sqlite3.connect(tmp_path / "backup")) as backup:
         assert backup.execute("SELECT count(*) FROM tile_pictures").fetchone() == (14,)
@@ -126,7 +126,7 @@ def altered(script):
         (lambda path: path.write_bytes(b""), "not a backup file"),
         (lambda path: path.write_bytes(path.read_bytes()[:-9000]), "damaged or cut short"),
         (altered("UPDATE alembic_version SET version_num = '9999'"), "newer release"),
-        (altered(f"PRAGMA application_id = {files.Kind.POOL}"), "`pool load` takes it"),
+        (altered(f"PRAGMA application_id = {snapshots.Kind.POOL}"), "`pool load` takes it"),
     ],
 )
 def test_a_bad_file_is_named_and_changes_nothing(engine, visit, cli, tmp_path, spoil, cause):
@@ -211,7 +211,7 @@ def stopped_in(function, *arguments):
     program = f"""
 import os, signal
 from captcha_server.cli import main
-from captcha_server.snapshots import files
+from captcha_server.operations import snapshots
 files.{function} = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
 main()
 """

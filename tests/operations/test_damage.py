@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from captcha_server.background.queue import Queue
 from captcha_server.db import open_database, schema
+from captcha_server.tasks.queue import Queue
 from tests.support.pools import add_pictures, stock_without_noise
 from tests.support.servers import serving
 from tests.support.visits import passes_a_challenge

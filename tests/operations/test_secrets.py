@@ -11,11 +11,11 @@ import pytest
 from psycopg import sql
 from sqlalchemy import select
 
-from captcha_server.background.queue import Queue
 from captcha_server.db import open_database
 from captcha_server.db.schema import changes
 from captcha_server.db.secrets import install_secret
 from captcha_server.settings import read_settings
+from captcha_server.tasks.queue import Queue
 from tests.support.pools import rows
 from tests.support.postgres import fresh_database
 from tests.support.servers import free_port

@@ -1,7 +1,7 @@
 from captcha_server.adversarial.classifiers import hub_name
 from captcha_server.adversarial.language import SIGLIP
 from captcha_server.adversarial.weights import REVISIONS
-from captcha_server.audit import gate, vision_language
+from captcha_server.audit import approval, vision_language
 from captcha_server.cli.perturb import perturb
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.recipes import PRESETS
@@ -16,7 +16,7 @@ def test_every_default_model_is_pinned(engine, settings):
     recipes = [*PRESETS.values(), *(condition.recipe for condition in conditions)]
     models = [
         *(model for recipe in recipes for model in (*recipe.surrogates, recipe.judge)),
-        *gate.MODELS,
+        *approval.MODELS,
         *settings.solver_models,
         *NETWORKS.values(),
         SIGLIP,

@@ -16,14 +16,14 @@ from captcha_server.adversarial.tensors import to_images
 from captcha_server.challenges.grids import Sampler
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
-from captcha_server.db.service import serving
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import MAX_TILE_BYTES, encode
 from captcha_server.pool.generator import Generator
-from captcha_server.pool.jobs import Inventory, claim_jobs
+from captcha_server.pool.inventory import Inventory, claim_jobs
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.retirement import retire_superseded
-from captcha_server.pool.workshop import Workshop
+from captcha_server.pool.serving import serving
+from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import encoded
 from tests.support.pools import add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
@@ -157,9 +157,9 @@ def test_what_another_generator_has_made_meanwhile_is_neither_claimed_nor_stored
     add_pictures(engine, {"ant": 6, "bee": 6})
     with engine.connect() as connection:
         stale = Inventory(connection, settings, Corpus.OWN, active_recipe(engine).id)
-    make = Workshop.make
+    make = TileMaker.make
     monkeypatch.setattr(
-        Workshop, "make", lambda *arguments: (stock_without_noise(engine), make(*arguments))[1]
+        TileMaker, "make", lambda *arguments: (stock_without_noise(engine), make(*arguments))[1]
     )
     assert generator.run_batch(Corpus.OWN) == 0
     assert claim_jobs(engine, stale, stale.owed(None), 6) == []
@@ -204,24 +204,24 @@ def test_a_batch_is_encoded_while_the_next_is_crafted(engine, settings, generato
     monkeypatch.setattr(Crafter, "craft", crafting)
     monkeypatch.setattr(Crafter, "lean", judging)
     generator = Generator(engine, replace(settings, pool_depth=6, batch_size=5))
-    generator.workshop.batches_a_claim = 4
+    generator.maker.batches_a_claim = 4
     assert generator.run_batch(Corpus.OWN) == 12
     made = dict(rows(engine, select(tiles.c.source_id, tile_pictures.c.jpeg).join(tile_pictures)))
-    served = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in made.values()], generator.workshop.device)
-    distances = torch.cdist(served.flatten(1), generator.workshop.images(list(made)).flatten(1))
+    served = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in made.values()], generator.maker.device)
+    distances = torch.cdist(served.flatten(1), generator.maker.images(list(made)).flatten(1))
     assert distances.argmin(1).tolist() == list(range(12))
 
 
 def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monkeypatch):
     add_pictures(engine, {"ant": 6, "bee": 6})
-    make = Workshop.make
+    make = TileMaker.make
 
     def make_then_remove(*arguments):
         made = make(*arguments)
         remove_sources(engine, "bee")
         return made
 
-    monkeypatch.setattr(Workshop, "make", make_then_remove)
+    monkeypatch.setattr(TileMaker, "make", make_then_remove)
     assert generator.run_batch(Corpus.OWN) == 0
     assert not tiled_sources(engine)
 

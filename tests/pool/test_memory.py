@@ -8,12 +8,13 @@ import torch
 from sqlalchemy import select
 
 from captcha_server.adversarial.backbones import Backbone
-from captcha_server.audit.gate import keep_gate
-from captcha_server.db.schema import sources, stimuli, verdicts
+from captcha_server.audit.approval import judge_recipe
+from captcha_server.db.schema import sources, verdicts
+from captcha_server.db.study_tables import stimuli
 from captcha_server.lab import previews
-from captcha_server.operators.doctor import check_device
-from captcha_server.pool.bench import Bench
+from captcha_server.operations.doctor import check_device
 from captcha_server.pool.generator import Generator
+from captcha_server.pool.job_context import JobContext
 from captcha_server.pool.recipe_book import active_recipe
 from tests.support.pictures import encoded, picture, write_files
 from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
@@ -38,28 +39,28 @@ def room_for_one_picture(monkeypatch):
 
 
 @pytest.fixture
-def bench(engine, settings):
+def context(engine, settings):
     add_pictures(engine, {"ant": 6, "bee": 6})
     use_quick_recipe(engine)
-    return Bench(engine, settings, Generator(engine, settings), lambda *_: None)
+    return JobContext(engine, settings, Generator(engine, settings), lambda *_: None)
 
 
-def test_the_gate_and_an_audit(bench, engine, settings, cli, monkeypatch):
+def test_the_gate_and_an_audit(context, engine, settings, cli, monkeypatch):
     stock_without_noise(engine)
     with engine.begin() as connection:
         connection.execute(verdicts.delete())
-    assert keep_gate(engine, settings, active_recipe(engine)).sources == 12
+    assert judge_recipe(engine, settings, active_recipe(engine)).sources == 12
     monkeypatch.setenv("CAPTCHA_SOLVERS", "timm/efficientnet_b0.ra_in1k@64")
     [report] = json.loads(cli("audit", "--json", "--vlm-sample", 0).stdout)["recipes"]
     assert report["sources"] == 12
 
 
-def test_a_sweep_which_leaves_the_stocking_batch_alone(bench, engine, monkeypatch):
+def test_a_sweep_which_leaves_the_stocking_batch_alone(context, engine, monkeypatch):
     monkeypatch.setattr(previews, "ALPHAS", (0.5,))
     monkeypatch.setattr(previews, "MODELS", ("timm/efficientnet_b0.ra_in1k@64",))
     recipe = active_recipe(engine).recipe
-    assert len(previews.sweep(bench, msgspec.to_builtins(recipe), 0)["rows"]) == 1
-    assert bench.generator.workshop.batcher(recipe).size == 6
+    assert len(previews.sweep(context, msgspec.to_builtins(recipe), 0)["rows"]) == 1
+    assert context.generator.maker.batcher(recipe).size == 6
 
 
 def test_stimuli(engine, settings):
@@ -74,7 +75,7 @@ def test_suggestions(engine, cli, tmp_path):
     assert [confidence > 0 for (confidence,) in rows(engine, select(sources.c.confidence))] == [True, True]
 
 
-def test_doctor(bench, engine, settings):
+def test_doctor(context, engine, settings):
     assert "made a tile" in check_device(engine, settings)
 
 

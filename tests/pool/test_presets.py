@@ -15,7 +15,7 @@ from captcha_server.db.schema import tiles
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import PHOTOS, artwork_files, needs_photos
-from tests.support.pools import add_files, rows, waive_gate
+from tests.support.pools import add_files, approve_untried, rows
 from tests.support.visits import passes_a_challenge
 
 SMALL_MODELS = ["--surrogates", "timm/resnet18.a1_in1k@64", "--judge", "timm/resnet50.a1_in1k@64"]
@@ -39,7 +39,7 @@ def test_a_preset_admits_tiles_that_make_a_challenge(attack, artwork, cli, engin
     cli("recipe", "save", "mine", "--attack", attack, "--activate", *SMALL_MODELS)
     cli("generate", "--count", 12)
     assert rows(engine, select(func.max(tiles.c.lean)))[0][0] <= PRESETS[attack].max_lean
-    waive_gate(engine, active_recipe(engine).id)
+    approve_untried(engine, active_recipe(engine).id)
     assert passes_a_challenge(engine, settings)
 
 

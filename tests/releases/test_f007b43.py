@@ -69,12 +69,17 @@ def rows_now(table):
         return read_rows(connection, table)
 
 
+def still_meaningful(row):
+    """The emoji corpus is gone, and so is the option to serve it."""
+    return {name: value for name, value in row.items() if name != "allow_starter"}.items()
+
+
 def assert_kept(tables):
     """Every old row is there with all its values. Newer code may add rows and columns."""
     for table, old_rows in tables.items():
         now = rows_now(table)
         for old in old_rows:
-            assert any(old.items() <= row.items() for row in now), (table, old)
+            assert any(still_meaningful(old) <= row.items() for row in now), (table, old)
 
 
 def columns(rows, *names):
@@ -91,7 +96,7 @@ def assert_listed_as_before(cli, facts):
     for command in ("site list", "recipe list"):
         listed = json.loads(cli(*command.split(), "--json").stdout)
         for old, now in zip(facts["printed"][command], listed, strict=True):
-            assert old.items() <= now.items()
+            assert still_meaningful(old) <= now.items()
     assert cli("user", "list").stdout == "ada\n"
 
 

@@ -4,7 +4,7 @@ import io
 import pytest
 from sqlalchemy import select
 
-from captcha_server.db.schema import participants
+from captcha_server.db.study_tables import participants
 from tests.support.pools import rows
 from tests.support.studies import Simulated, newest_place, open_study, set_pictures_aside, trial_at
 

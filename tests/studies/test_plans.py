@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.errors import SettingError
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.studies.analysis import Kept, compare
@@ -80,8 +79,7 @@ def test_a_design_that_is_too_large_says_how_many_sources_it_needs():
         make_plan(design(1, task="grid", trials=20), WAYS, NAMES)
 
 
-def test_every_template_fits_the_starter_corpus(engine):
-    ensure_starter_corpus(engine)
+def test_every_template_fits_the_scenes(engine):
     with engine.connect() as connection:
         for _, template in TEMPLATES.values():
             for seed in range(5):

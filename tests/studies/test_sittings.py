@@ -10,11 +10,12 @@ import msgspec
 import pytest
 from sqlalchemy import func, select
 
-from captcha_server.background.worker import Worker
 from captcha_server.corpus.editing import remove_where
-from captcha_server.db.schema import participants, responses, sources, stimuli
+from captcha_server.db.schema import sources
+from captcha_server.db.study_tables import participants, responses, stimuli
 from captcha_server.studies.analysis import analyse
 from captcha_server.studies.trials import count_exclusions
+from captcha_server.tasks.worker import Worker
 from tests.support.operators import refusal
 from tests.support.pools import add_pictures, rows
 from tests.support.servers import serving

@@ -4,7 +4,7 @@ import re
 
 from argon2 import PasswordHasher
 
-from captcha_server.operators.accounts import add_user
+from captcha_server.operations.accounts import add_user
 
 PASSWORD = "correct horse battery"
 

@@ -5,17 +5,20 @@ import tempfile
 from pathlib import Path
 
 from sqlalchemy import select
+lazy from captcha_server.scenes.names import OBJECTS
 
-from captcha_server.audit.gate import FULL_SAMPLE, Verdict, store_verdict
+from captcha_server.audit.approval import FULL_SAMPLE, Verdict, store_verdict
+from captcha_server.corpus.categories import ensure_category
 from captcha_server.corpus.importing import import_corpus
-from captcha_server.corpus.readiness import fingerprint
-from captcha_server.corpus.sources import load_pictures
+from captcha_server.corpus.sources import NewSource, load_pictures, store_source
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import categories, sources, tile_pictures, tiles
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save_recipe
+from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
 from tests.support.pictures import corpus_files, encoded, write_files
+from tests.support.smooth import picture
 
 QUICK = {
     "surrogates": ["timm/resnet18.a1_in1k@64"],
@@ -28,14 +31,17 @@ QUICK = {
 def use_quick_recipe(engine, **changes):
     saved = save_recipe(engine, "quick", vary(PRESETS["decoy"], QUICK | changes))
     activate_recipe(engine, saved)
-    waive_gate(engine, saved.id)
+    approve_untried(engine, saved.id)
     return saved
 
 
-def waive_gate(engine, recipe_id):
+def approve_untried(engine, recipe_id):
     """The verdict stands until the corpus changes."""
     with engine.connect() as connection:
-        store_verdict(engine, recipe_id, Verdict(True, 0, FULL_SAMPLE, fingerprint(connection)))
+        for supply in (OWN, SCENES):
+            store_verdict(
+                engine, supply, recipe_id, Verdict(True, 0, FULL_SAMPLE, supply.fingerprint(connection))
+            )
 
 
 def add_files(engine, files):
@@ -58,7 +64,23 @@ def stock_without_noise(engine):
             store_tile(
                 connection, encoded(image, "JPEG"), source_id=source_id, recipe_id=recipe_id, **measures
             )
-    waive_gate(engine, recipe_id)
+    approve_untried(engine, recipe_id)
+
+
+def stock_plain_scenes(engine, supply=SCENES):
+    """Fill a supply of scenes with twelve stand-in pictures, which need no renderer and no model."""
+    recipe_id = active_recipe(engine).id
+    with changing_pool(engine) as connection:
+        first, second = (ensure_category(connection, supply.corpus, name) for name in OBJECTS[:2])
+        for index, (front, back) in enumerate(6 * [(first, second), (second, first)]):
+            image = picture([index, *supply.corpus.encode()])
+            source_id = store_source(connection, front, NewSource.of(image, f"scene {index}"))
+            connection.execute(sources.update().where(sources.c.id == source_id).values(decoy_id=back))
+            measures = {"clarity": 40, "colour_noise": 0, "lean": 1}
+            store_tile(
+                connection, encoded(image, "JPEG"), source_id=source_id, recipe_id=recipe_id, **measures
+            )
+    approve_untried(engine, recipe_id)
 
 
 def rows(engine, query):

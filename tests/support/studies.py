@@ -4,15 +4,16 @@ import secrets
 
 from sqlalchemy import select
 
-from captcha_server.background.jobs import Kind, submit
-from captcha_server.background.worker import Worker
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.corpus.editing import set_aside_for_studies
-from captcha_server.db.schema import Corpus, participants, studies
+from captcha_server.db.schema import Corpus
+from captcha_server.db.study_tables import participants, studies
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.studies import records
 from captcha_server.studies.design import Condition, Design
 from captcha_server.studies.plans import sitting
+from captcha_server.tasks.jobs import Kind, submit
+from captcha_server.tasks.worker import Worker
 from tests.support.pools import QUICK, add_pictures, rows
 
 NOISY = Condition("noisy", vary(PRESETS["decoy"], QUICK | {"steps": 1, "easing": 0, "max_lean": -2}))

@@ -4,7 +4,7 @@ from flask import Blueprint, abort, g, redirect, render_template, request, sessi
 from werkzeug import Response
 
 from captcha_server.errors import CaptchaError
-from captcha_server.operators import accounts
+from captcha_server.operations import accounts
 from captcha_server.web.admin.forms import field, refused_on
 from captcha_server.web.install import install
 

@@ -3,13 +3,13 @@
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from captcha_server.audit.records import latest_audits
-from captcha_server.background.jobs import Kind, find_job
-from captcha_server.background.presence import running_generators
+from captcha_server.audit.records import audits_of
 from captcha_server.balance import MIN_PAIRS
-from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db.schema import jobs
 from captcha_server.pool.recipe_book import list_recipes
+from captcha_server.pool.supplies import serving_supply
+from captcha_server.tasks.jobs import Kind, find_job
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.forms import refused_on, row_id, whole_number
 from captcha_server.web.install import install
 
@@ -20,7 +20,8 @@ blueprint = Blueprint("audits", __name__)
 def page() -> str:
     recipes = list_recipes(install.engine)
     with install.engine.connect() as connection:
-        audits = latest_audits(connection)
+        supply = serving_supply(connection)
+        audits = audits_of(connection, supply)
         return render_template(
             "admin/audit.html",
             audits=audits,
@@ -28,7 +29,7 @@ def page() -> str:
             recipes=recipes,
             job=find_job(connection, jobs.c.kind == Kind.AUDIT),
             generators=running_generators(connection),
-            fingerprint=fingerprint(connection),
+            fingerprint=supply.fingerprint(connection),
         )
 
 

@@ -6,8 +6,6 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from sqlalchemy import Row, Select, select
 from werkzeug import Response
 
-from captcha_server.background.jobs import Kind, find_job
-from captcha_server.background.presence import running_generators
 from captcha_server.corpus import editing
 from captcha_server.corpus.browsing import category_rows, look_alikes_of, near_duplicates, pictures_where
 from captcha_server.corpus.categories import checked_names, in_corpus
@@ -16,6 +14,8 @@ from captcha_server.corpus.review import restore_where
 from captcha_server.corpus.translations import translate_category
 from captcha_server.db.schema import Corpus, categories, jobs, source_pictures, sources
 from captcha_server.errors import CaptchaError
+from captcha_server.tasks.jobs import Kind, find_job
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.formats import counted
 from captcha_server.web.admin.forms import field, paged, refused_on, row_id
 from captcha_server.web.install import install

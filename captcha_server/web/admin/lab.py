@@ -7,12 +7,12 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from captcha_server.audit.records import latest_audits
-from captcha_server.background.jobs import URGENT, Kind, cancel, find_job
-from captcha_server.background.presence import running_generators
 from captcha_server.db.schema import jobs
 from captcha_server.pool.recipe_book import active_recipe, list_recipes, save_recipe
 from captcha_server.recipes import PRESETS, Recipe, settings_of, vary
 from captcha_server.recipes.variation import flattened
+from captcha_server.tasks.jobs import URGENT, Kind, cancel, find_job
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import field, posted_settings, refused_on, row_id
 from captcha_server.web.install import install
@@ -27,7 +27,7 @@ def page() -> str:
             connection, (jobs.c.id == request.args.get("job", 0, row_id)) & jobs.c.kind.in_(URGENT)
         )
         reports, generators = (
-            [audit.report for audit in latest_audits(connection).values()],
+            [audit.report for audit in latest_audits(connection)],
             running_generators(connection),
         )
     recipe = _starting_point(job.order["recipe"] if job else None)

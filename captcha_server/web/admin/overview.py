@@ -6,17 +6,18 @@ from typing import Any
 from flask import Blueprint, render_template, request
 from sqlalchemy import select
 
-from captcha_server.audit.gate import read_verdicts
-from captcha_server.audit.records import latest_audits
-from captcha_server.background.presence import running_generators
+from captcha_server.audit.approval import read_verdicts
+from captcha_server.audit.records import audits_of
 from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.limits import ways_in
 from captcha_server.challenges.sites import DEMO_SITE, list_sites, strictest_difficulty
 from captcha_server.challenges.traffic import HOUR, Totals, summed, this_hour, totals, totals_by
 from captcha_server.corpus.readiness import shortage
 from captcha_server.db.schema import changes, traffic
-from captcha_server.operators.pool_health import pool_health
+from captcha_server.operations.pool_health import pool_health
 from captcha_server.pool.recipe_book import list_recipes
+from captcha_server.pool.supplies import SUPPLIES
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import paged, row_id
 from captcha_server.web.install import install
@@ -38,10 +39,10 @@ def page() -> str:
         chosen.append(traffic.c.recipe_id == recipe_id)
     sites, recipes = list_sites(install.engine), {saved.id: saved for saved in list_recipes(install.engine)}
     with install.engine.connect() as connection:
-        over_time, audits = totals_by(connection, traffic.c.hour // step, *chosen), latest_audits(connection)
+        over_time = totals_by(connection, traffic.c.hour // step, *chosen)
         health = pool_health(connection, install.settings)
-        audit = audits.get(health.recipe_id or 0)
-        audit = audit if audit and audit.report.corpus == health.corpus else None
+        supply = SUPPLIES[health.corpus]
+        audit = audits_of(connection, supply).get(health.recipe_id or 0)
         easiest = min(sites or [DEMO_SITE], key=lambda site: (not site.proof_route, site.level.proof_work))
         difficulty = DIFFICULTIES[strictest_difficulty(connection)]
         return render_template(
@@ -56,7 +57,7 @@ def page() -> str:
             week=totals(connection, 7 * 24),
             health=health,
             shortage=shortage(connection),
-            verdict=read_verdicts(connection).get(health.active_id or 0),
+            verdict=read_verdicts(connection, supply).get(health.active_id or 0),
             generators=running_generators(connection),
             audit=audit,
             proxy_warning=proxy_warning(connection),

@@ -6,15 +6,15 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from sqlalchemy import func, select
 from werkzeug import Response
 
-from captcha_server.audit.gate import read_verdicts
-from captcha_server.audit.records import latest_audits
-from captcha_server.background.presence import running_generators
+from captcha_server.audit.approval import read_verdicts
+from captcha_server.audit.records import audits_of
 from captcha_server.challenges.sites import list_sites, listed_site
-from captcha_server.corpus.readiness import usable_sources
-from captcha_server.db.schema import Corpus, tiles
-from captcha_server.db.service import chosen_recipes, servable
+from captcha_server.db.schema import tiles
 from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, roll_back
+from captcha_server.pool.serving import chosen_recipes, servable
+from captcha_server.pool.supplies import default_supply
 from captcha_server.recipes.variation import flattened
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.forms import field, refused_on
 from captcha_server.web.install import install
 
@@ -86,13 +86,13 @@ def _whom(sitekey: str) -> str:
 def _state() -> dict[str, Any]:
     recipes = {saved.id: saved for saved in reversed(list_recipes(install.engine))}
     with install.engine.connect() as connection:
-        gated = bool(usable_sources(connection, Corpus.OWN))
+        supply = default_supply(connection)
         return {
             "recipes": recipes,
             "sites": list_sites(install.engine),
-            "gated": gated,
-            "stock": servable(connection, Corpus.OWN if gated else Corpus.STARTER),
+            "supply": supply,
+            "stock": servable(connection, supply.corpus),
             "chosen": chosen_recipes(connection),
-            "verdicts": read_verdicts(connection),
-            "audits": latest_audits(connection),
+            "verdicts": read_verdicts(connection, supply),
+            "audits": audits_of(connection, supply),
         }

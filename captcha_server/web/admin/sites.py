@@ -8,8 +8,6 @@ from werkzeug import Response
 
 from captcha_server.challenges import sites
 from captcha_server.challenges.difficulty import DIFFICULTIES
-from captcha_server.corpus.readiness import usable_sources
-from captcha_server.db.schema import Corpus
 from captcha_server.web.admin.forms import field, refused_on
 from captcha_server.web.install import install
 
@@ -26,14 +24,11 @@ def page() -> str:
 @blueprint.get("/sites/<sitekey>")
 def one(sitekey: str, secret: str | None = None) -> str:
     """A secret is shown in the reply that makes it, and kept in no cookie."""
-    with install.engine.connect() as connection:
-        has_corpus = bool(usable_sources(connection, Corpus.OWN))
     return render_template(
         "admin/site.html",
         site=_site(sitekey),
         secret=secret,
         difficulties=DIFFICULTIES,
-        has_corpus=has_corpus,
     )
 
 
@@ -72,9 +67,11 @@ def _site(sitekey: str) -> sites.Site:
 
 
 def _posted() -> dict[str, Any]:
-    options: dict[str, Any] = {name: name in request.form for name in ("allow_starter", "proof_route")}
+    options: dict[str, Any] = {"proof_route": "proof_route" in request.form}
     with field("hostnames") as text:
         options["hostnames"] = sites.checked_hostnames(re.findall(r"[^\s,;]+", text))
     with field("contact") as text:
         options["contact"] = sites.checked_contact(text)
-    return options | {"difficulty": request.form.get("difficulty", "")}
+    return options | {
+        name: request.form[name] for name in ("difficulty", "pictures", "puzzle") if name in request.form
+    }

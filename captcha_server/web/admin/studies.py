@@ -10,10 +10,8 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, and_, select
 from werkzeug import Response
 
-from captcha_server.background.jobs import Kind, cancel, find_job
-from captcha_server.background.presence import running_generators
-from captcha_server.corpus.readiness import directions_of
-from captcha_server.db.schema import Corpus, jobs, stimuli, studies
+from captcha_server.db.schema import jobs
+from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.pool.recipe_book import active_recipe, list_recipes
 from captcha_server.recipes.variation import converted, schemas_of
@@ -23,6 +21,8 @@ from captcha_server.studies.export import FILES
 from captcha_server.studies.records import Study
 from captcha_server.studies.templates import TEMPLATES
 from captcha_server.studies.trials import count_exclusions, count_standings
+from captcha_server.tasks.jobs import Kind, cancel, find_job
+from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import posted_settings, refused_on
 from captcha_server.web.install import install
@@ -61,9 +61,8 @@ def one(study_id: int) -> str:
     study, shortfall = _study(study_id), None
     chosen = [records.saved_recipe_of(install.engine, condition).id for condition in study.design.conditions]
     with install.engine.connect() as connection:
-        available = len(directions_of(connection, Corpus(study.design.corpus)))
         try:
-            if not study.plan and (available or study.design.corpus != "starter"):
+            if not study.plan:
                 records.plan_now(connection, study.design)
         except CaptchaError as error:
             shortfall = str(error)

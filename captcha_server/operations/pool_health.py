@@ -8,7 +8,8 @@ from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.traffic import HOUR, totals
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.db.schema import Corpus, sources, tiles
-from captcha_server.db.service import servable
+from captcha_server.pool.serving import servable
+from captcha_server.pool.supplies import serving_supply
 from captcha_server.settings import Settings
 
 ATTEMPTS_TO_LEARN_A_SOURCE = 9
@@ -37,9 +38,8 @@ class PoolHealth(NamedTuple):
 
 
 def pool_health(connection: Connection, settings: Settings) -> PoolHealth:
-    for corpus in (Corpus.OWN, Corpus.STARTER):
-        if recipe_id := (stock := servable(connection, corpus)).recipe_for():
-            break
+    corpus = serving_supply(connection).corpus
+    recipe_id = (stock := servable(connection, corpus)).recipe_for()
     cap, month = settings.tile_showings, totals(connection, 30 * 24)
     hourly = GRID_SIZE * totals(connection, 24)["grids"] / 24
     unworn = cast(func.sum(case((tiles.c.showings < cap, cap - tiles.c.showings), else_=0)), BigInteger)

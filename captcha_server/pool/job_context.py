@@ -8,7 +8,7 @@ from captcha_server.settings import Settings
 
 
 @dataclass(frozen=True)
-class Bench:
+class JobContext:
     """What a job works with."""
 
     engine: Engine

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Engine, Row, func, select
 
-from captcha_server.audit.gate import read_verdicts, store_verdict
-from captcha_server.audit.records import latest_audits, store_report
+from captcha_server.audit.approval import read_verdicts, store_verdict
+from captcha_server.audit.records import audits_of, store_report
 from captcha_server.corpus.categories import ensure_category, in_corpus
 from captcha_server.corpus.decoys import is_bound
 from captcha_server.corpus.importing import settle
-from captcha_server.corpus.readiness import fingerprint, has_fair_decoy
+from captcha_server.corpus.readiness import has_fair_decoy
 from captcha_server.corpus.sources import NewSource, store_source
 from captcha_server.db import changing_pool, restocking, schema
 from captcha_server.db.schema import (
@@ -25,24 +25,26 @@ from captcha_server.db.schema import (
     tile_pictures,
     tiles,
 )
-from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.db.upserts import dialect_insert
 from captcha_server.errors import CaptchaError
+from captcha_server.operations.snapshots import Kind, frozen, write_snapshot
 from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, save_recipe
 from captcha_server.pool.retirement import retire_superseded, retire_worn
+from captcha_server.pool.serving import chosen_recipes, servable
+from captcha_server.pool.supplies import SUPPLIES, Supply, default_supply
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
-from captcha_server.snapshots.files import Kind, frozen, write_snapshot
 
 ADDED, PRESENT, DISPUTED = "added", "already here", "labelled otherwise here"
 _SOURCES_A_COMMIT = 50
 
 
 def save_pool(engine: Engine, path: Path) -> int:
-    """The tiles that serve the demo, with their sources, recipe, verdict and audits. Returns how many."""
+    """Save the tiles in service, with their sources, recipe, verdict and audits. Returns how many."""
     with frozen(engine) as connection:
-        corpus, recipe_id = _serving(connection)
+        supply, recipe_id = _serving(connection)
+        corpus = supply.corpus
         of_corpus = select(categories.c.id).where(categories.c.corpus == corpus)
         saved = (tiles.c.recipe_id == recipe_id) & tiles.c.source_id.in_(
             select(sources.c.id).where(in_corpus(corpus))
@@ -50,7 +52,10 @@ def save_pool(engine: Engine, path: Path) -> int:
         tiled = select(tiles.c.source_id).where(saved)
         selection = {
             schema.recipes: schema.recipes.c.id == recipe_id,
-            **{table: table.c.recipe_id == recipe_id for table in (schema.verdicts, schema.audits)},
+            **{
+                table: (table.c.recipe_id == recipe_id) & (table.c.corpus == corpus)
+                for table in (schema.verdicts, schema.audits)
+            },
             categories: categories.c.corpus == corpus,
             look_alikes: look_alikes.c.category_id.in_(of_corpus) & look_alikes.c.other_id.in_(of_corpus),
             sources: sources.c.id.in_(tiled),
@@ -62,10 +67,11 @@ def save_pool(engine: Engine, path: Path) -> int:
         return connection.execute(select(func.count()).select_from(tiles).where(saved)).scalar_one()
 
 
-def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Corpus, Counter[str]]:
+def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Supply, Counter[str]]:
     """Add what is new in an open pool file, and activate its recipe. A load that was cut off can be rerun."""
     outcomes: Counter[str] = Counter()
-    corpus = Corpus(saved.execute(select(categories.c.corpus).limit(1)).scalar_one())
+    supply = SUPPLIES[saved.scalar(select(categories.c.corpus).limit(1)) or Corpus.SCENES]
+    corpus = supply.corpus
     recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved, corpus)
     pictured = select(sources, source_pictures.c.png).join(source_pictures)
     for chunk in saved.execute(pictured).partitions(_SOURCES_A_COMMIT):
@@ -82,23 +88,19 @@ def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Co
                 added = _adopt_tiles(connection, settings, source_id, recipe.id, theirs)
                 outcomes.update({ADDED: added, PRESENT: len(theirs) - added})
     settle(engine)
-    if corpus is Corpus.OWN:
-        _adopt_findings(engine, saved, recipe.id)
+    _adopt_findings(engine, saved, supply, recipe.id)
     activate_recipe(engine, recipe)
     with engine.connect() as connection:
         chosen = chosen_recipes(connection)
     retire_superseded(engine, corpus, chosen)
-    return corpus, outcomes
+    return supply, outcomes
 
 
-def _serving(connection: Connection) -> tuple[Corpus, int]:
-    for corpus in (Corpus.OWN, Corpus.STARTER):
-        stock = servable(connection, corpus)
-        if recipe_id := stock.recipe_for():
-            return corpus, recipe_id
-        if stock.sizes:
-            break
-    raise CaptchaError("There is no pool to save. Run `generate` first, with a recipe that passes the gate.")
+def _serving(connection: Connection) -> tuple[Supply, int]:
+    supply = default_supply(connection)
+    if recipe_id := servable(connection, supply.corpus).recipe_for():
+        return supply, recipe_id
+    raise CaptchaError("There is no pool to save. Run `generate` first, with a recipe that is approved.")
 
 
 def _adopt_recipe(engine: Engine, saved: Connection) -> SavedRecipe:
@@ -158,11 +160,11 @@ def _adopt_tiles(
     return len(new)
 
 
-def _adopt_findings(engine: Engine, saved: Connection, recipe_id: int) -> None:
-    """The gate's verdict and the latest audit. A failure at the gate here stands."""
+def _adopt_findings(engine: Engine, saved: Connection, supply: Supply, recipe_id: int) -> None:
+    """Take over the recipe's approval and its latest audit. A refusal to approve it here stands."""
     with engine.connect() as connection:
-        corpus_now, ours = fingerprint(connection), read_verdicts(connection).get(recipe_id)
-    for verdict in read_verdicts(saved).values() if not ours or ours.passed else ():
-        store_verdict(engine, recipe_id, verdict._replace(fingerprint=corpus_now))
-    for audit in latest_audits(saved).values():
+        corpus_now, ours = supply.fingerprint(connection), read_verdicts(connection, supply).get(recipe_id)
+    for verdict in read_verdicts(saved, supply).values() if not ours or ours.passed else ():
+        store_verdict(engine, supply, recipe_id, verdict._replace(fingerprint=corpus_now))
+    for audit in audits_of(saved, supply).values():
         store_report(engine, recipe_id, audit.report, corpus_now)

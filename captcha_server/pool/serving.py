@@ -19,8 +19,8 @@ class ServedSource(NamedTuple):
 class Stock(NamedTuple):
     sizes: dict[int, int]
     """How many sources each recipe can put in service."""
-    cleared: set[int]
-    """The recipes that may."""
+    approved: set[int]
+    """The recipes that may serve."""
     active: int | None
 
     def recipe_for(self, chosen: int | None = None) -> int | None:
@@ -28,7 +28,7 @@ class Stock(NamedTuple):
 
         A recipe takes over at half the largest stock, since a small pool is quickly learned.
         """
-        sizes = {key: size for key, size in self.sizes.items() if size and key in self.cleared}
+        sizes = {key: size for key, size in self.sizes.items() if size and key in self.approved}
         largest = max(sizes, key=lambda key: (sizes[key], key), default=None)
         ready = (
             key for key in (chosen, self.active) if key in sizes and 2 * sizes[key] >= max(sizes.values())
@@ -37,7 +37,7 @@ class Stock(NamedTuple):
 
 
 def servable(connection: Connection, corpus: Corpus) -> Stock:
-    """The starter corpus is public, so only the operator's own needs the gate."""
+    """The demo protects nothing, so its recipe needs no approval."""
     tiled = select(tiles.c.recipe_id, tiles.c.source_id).distinct().subquery()
     rows = connection.execute(
         select(tiled.c.recipe_id, sources.c.category_id, sources.c.decoy_id, func.count())
@@ -49,10 +49,12 @@ def servable(connection: Connection, corpus: Corpus) -> Stock:
     directions: dict[int, Counter[Direction]] = defaultdict(Counter)
     for recipe_id, category, decoy, count in rows:
         directions[recipe_id][category, decoy] = count
-    passed = connection.scalars(select(verdicts.c.recipe_id).where(verdicts.c.passed))
+    passed = connection.scalars(
+        select(verdicts.c.recipe_id).where(verdicts.c.passed, verdicts.c.corpus == corpus)
+    )
     return Stock(
         {recipe_id: askable(counts).total() for recipe_id, counts in directions.items()},
-        set(passed if corpus is Corpus.OWN else directions),
+        set(directions if corpus is Corpus.DEMO else passed),
         connection.scalar(select(pool_state.c.recipe_id)),
     )
 

@@ -10,26 +10,26 @@ import msgspec
 from sqlalchemy import Engine, func, select
 lazy from PIL import Image
 
-from captcha_server.background.presence import running_generators
-from captcha_server.challenges.sites import list_sites
 from captcha_server.corpus.readiness import directions_of, shortage
 from captcha_server.db import alone
 from captcha_server.db.damage import find_damage
 from captcha_server.db.engine import sqlite_file
-from captcha_server.db.schema import REVISION, Corpus, recipes, tile_pictures
+from captcha_server.db.schema import REVISION, recipes, tile_pictures
 from captcha_server.db.secrets import install_secret
-from captcha_server.db.service import servable
 from captcha_server.errors import CaptchaError, DamageError, first_line
-from captcha_server.operators.models import models_in_use
+from captcha_server.operations.contents import find_damaged_content
+from captcha_server.operations.models import models_in_use
+from captcha_server.operations.snapshots import frozen
 from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.serving import servable
 from captcha_server.pool.status import describe_pool
+from captcha_server.pool.supplies import serving_supply
 from captcha_server.pool.tiles import store_tile
 from captcha_server.settings import Settings
-from captcha_server.snapshots.contents import find_damaged_content
-from captcha_server.snapshots.files import frozen
+from captcha_server.tasks.presence import running_generators
 lazy from captcha_server.adversarial.weights import is_present
+lazy from captcha_server.pool.device_lock import locked_for_command
 lazy from captcha_server.pool.generator import Generator
-lazy from captcha_server.pool.turns import foreground_turn
 
 _LEAST_FREE_BYTES = 100 * 10**6
 _MOST_CLOCK_SKEW = 5
@@ -85,10 +85,10 @@ def check_device(engine: Engine, settings: Settings) -> str:
     corpus = generator.choose_corpus()
     with engine.connect() as connection:
         source_id, direction = next(iter(directions_of(connection, corpus).items()))
-    with foreground_turn(settings):
-        generator.workshop.crafter(saved.recipe, direction, lambda: None)
+    with locked_for_command(settings):
+        generator.maker.crafter(saved.recipe, direction, lambda: None)
         started = time.monotonic()
-        [tile] = generator.workshop.make(saved.recipe, {source_id: direction}).values()
+        [tile] = generator.maker.make(saved.recipe, {source_id: direction}).values()
         seconds = time.monotonic() - started
     with engine.connect() as connection:
         tile_id = store_tile(connection, source_id=source_id, recipe_id=saved.id, **vars(tile))
@@ -98,24 +98,22 @@ def check_device(engine: Engine, settings: Settings) -> str:
         raise CaptchaError("A tile came back from the database changed.")
     width, height = Image.open(io.BytesIO(jpeg)).convert("RGB").size
     return (
-        f"{generator.workshop.device} made a tile of recipe {saved} in {seconds:.1f} s. "
+        f"{generator.maker.device} made a tile of recipe {saved} in {seconds:.1f} s. "
         f"It was stored, and decodes to {width}x{height} px at {tile.clarity:.0f} dB."
     )
 
 
 def check_pool(engine: Engine) -> str:
     with engine.connect() as connection:
-        serving = [c for c in (Corpus.OWN, Corpus.STARTER) if servable(connection, c).recipe_for()]
+        supply = serving_supply(connection)
+        serving = servable(connection, supply.corpus).recipe_for()
         fault = connection.scalar(select(recipes.c.fault).where(recipes.c.fault.is_not(None)))
         lack, generators = shortage(connection), len(running_generators(connection))
     if fault:
         raise CaptchaError(f"The generator is failing: {first_line(fault)}")
     if not serving:
         raise CaptchaError(lack or "No challenge can be formed yet. Run `serve`, `generate` or `pool load`.")
-    unserved = [site.hostnames[0] for site in list_sites(engine) if not site.gets_starter]
-    if unserved and Corpus.OWN not in serving:
-        raise CaptchaError(f"{unserved[0]} gets no challenges. {lack or describe_pool(engine, Corpus.OWN)}")
-    return f"{describe_pool(engine, serving[0])} Generators running: {generators}."
+    return f"{describe_pool(engine, supply)} Generators running: {generators}."
 
 
 def check_proxies(engine: Engine, url: str) -> str:

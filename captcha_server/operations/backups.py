@@ -11,13 +11,13 @@ from sqlalchemy import Connection, Engine, exists, func, select, text, true
 
 from captcha_server.challenges.sites import DEMO_SITEKEY
 from captcha_server.corpus.categories import in_corpus
-from captcha_server.db import changing_pool, schema
+from captcha_server.db import changing_pool, schema, study_tables
 from captcha_server.db.damage import find_damage, set_aside
 from captcha_server.db.engine import database_url, sqlite_file
 from captcha_server.db.schema import Corpus, metadata, pool_state
 from captcha_server.errors import CaptchaError, DamageError
+from captcha_server.operations.snapshots import Kind, copy_rows, frozen, open_snapshot, write_snapshot
 from captcha_server.settings import Settings
-from captcha_server.snapshots.files import Kind, copy_rows, frozen, open_snapshot, write_snapshot
 
 _LEFT_IN_PLACE = {
     schema.spent,
@@ -38,7 +38,7 @@ class Holding(IntEnum):
     """How much an install or a backup holds."""
 
     NOTHING = 0
-    STARTER_TILES = 1
+    SCENE_TILES = 1
     WORK = 2
     """The operator's pictures, sites, users, recipes or studies."""
 
@@ -94,17 +94,17 @@ def restore(engine: Engine, backup: Connection, *, replace: bool) -> None:
 
 def _holding(connection: Connection) -> Holding:
     signs_of_work = [
-        exists().where(~in_corpus(Corpus.STARTER)),
+        exists().where(~in_corpus(Corpus.SCENES, Corpus.DEMO)),
         exists().where((schema.recipes.c.name != "default") | (schema.recipes.c.version > 1)),
         *(
             select(table).where(_EVERYTHING[table]).exists()
-            for table in (schema.sites, schema.users, schema.studies)
+            for table in (schema.sites, schema.users, study_tables.studies)
         ),
     ]
     if any(connection.execute(select(*signs_of_work)).one()):
         return Holding.WORK
     return (
-        Holding.STARTER_TILES if connection.scalar(select(select(schema.tiles).exists())) else Holding.NOTHING
+        Holding.SCENE_TILES if connection.scalar(select(select(schema.tiles).exists())) else Holding.NOTHING
     )
 
 

@@ -1,6 +1,6 @@
-"""The gate: a recipe serves the operator's sources only while a sample of its tiles passes.
+"""Recipe approval: a recipe serves a supply's sources only while a sample of its tiles passes a check.
 
-Pass rates on a few dozen tiles swing too widely to judge by. The gate measures instead how much of the clean
+Pass rates on a few dozen tiles swing too widely to judge by. Approval measures instead how much of the clean
 pictures' evidence for their true category is left, to models that the recipe never saw.
 """
 
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection, Engine, func, select
 
-from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db import changing_pool
-from captcha_server.db.schema import Corpus, tiles, verdicts
-from captcha_server.db.service import in_service
+from captcha_server.db.schema import tiles, verdicts
 from captcha_server.db.upserts import upsert
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import SavedRecipe
+from captcha_server.pool.serving import in_service
+from captcha_server.pool.supplies import Supply
 from captcha_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -47,30 +47,33 @@ class Verdict(NamedTuple):
     def __str__(self) -> str:
         favoured = "true category" if self.evidence >= 0 else "decoy"
         return (
-            f"{'passed' if self.passed else 'failed'} the gate: on {self.sources} tiles, an unseen model "
+            f"is {'approved' if self.passed else 'not approved'}: on {self.sources} tiles, an unseen model "
             f"favours the {favoured} {abs(self.evidence):.0%} as much as on a clean picture, "
             f"and the limit is {MOST_EVIDENCE:.0%}"
         )
 
 
-def read_verdicts(connection: Connection) -> dict[int, Verdict]:
-    return {row.recipe_id: Verdict(*row[1:]) for row in connection.execute(select(verdicts))}
+def read_verdicts(connection: Connection, supply: Supply) -> dict[int, Verdict]:
+    rows = connection.execute(select(verdicts).where(verdicts.c.corpus == supply.corpus))
+    return {row.recipe_id: Verdict(row.passed, row.evidence, row.sources, row.fingerprint) for row in rows}
 
 
-def store_verdict(engine: Engine, recipe_id: int, verdict: Verdict) -> None:
+def store_verdict(engine: Engine, supply: Supply, recipe_id: int, verdict: Verdict) -> None:
     with changing_pool(engine) as connection:
-        connection.execute(upsert(connection, verdicts, {"recipe_id": recipe_id}, verdict._asdict()))
+        connection.execute(
+            upsert(connection, verdicts, {"recipe_id": recipe_id, "corpus": supply.corpus}, verdict._asdict())
+        )
 
 
-def keep_gate(engine: Engine, settings: Settings, saved: SavedRecipe) -> Verdict | None:
+def judge_recipe(engine: Engine, settings: Settings, supply: Supply, saved: SavedRecipe) -> Verdict | None:
     """The recipe's verdict, judged anew if the corpus has changed or its sample can be twice as large."""
     with engine.connect() as connection:
-        verdict, corpus_now = read_verdicts(connection).get(saved.id), fingerprint(connection)
+        verdict, corpus_now = read_verdicts(connection, supply).get(saved.id), supply.fingerprint(connection)
         needed = 2 * verdict.sources if verdict and verdict.fingerprint == corpus_now else 1
         made = connection.scalar(select(func.count()).where(tiles.c.recipe_id == saved.id)) or 0
         if needed > min(made, 2 * FULL_SAMPLE - 1):
             return verdict
-        served = in_service(connection, Corpus.OWN, saved.id)
+        served = in_service(connection, supply.corpus, saved.id)
         if len(served) < needed:
             return verdict
         from captcha_server.audit.samples import draw_sample
@@ -78,15 +81,15 @@ def keep_gate(engine: Engine, settings: Settings, saved: SavedRecipe) -> Verdict
         sample = draw_sample(connection, served, FULL_SAMPLE)
     evidence = _evidence(sample, saved, settings)
     verdict = Verdict(abs(evidence) <= MOST_EVIDENCE, evidence, min(len(served), FULL_SAMPLE), corpus_now)
-    store_verdict(engine, saved.id, verdict)
+    store_verdict(engine, supply, saved.id, verdict)
     return verdict
 
 
-def gate_model(saved: SavedRecipe) -> str:
+def approving_model(saved: SavedRecipe) -> str:
     for model in MODELS:
         if not saved.recipe.has_seen(model):
             return model
-    raise CaptchaError(f"Recipe {saved} cannot pass the gate: it uses all of {', '.join(MODELS)}.")
+    raise CaptchaError(f"Recipe {saved} cannot be approved: it uses all of {', '.join(MODELS)}.")
 
 
 def _evidence(sample: Sample, saved: SavedRecipe, settings: Settings) -> float:
@@ -94,11 +97,11 @@ def _evidence(sample: Sample, saved: SavedRecipe, settings: Settings) -> float:
     import numpy as np
 
     from captcha_server.adversarial.devices import choose_device
-    from captcha_server.audit.sights import look
+    from captcha_server.audit.features import look
     from captcha_server.audit.views import BLURRED, PLAIN
 
     [sight] = look(
-        gate_model(saved),
+        approving_model(saved),
         [sample],
         choose_device(settings.device),
         settings.models_dir,

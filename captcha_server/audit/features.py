@@ -13,7 +13,7 @@ from captcha_server.adversarial.language import name_features
 from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import to_images
 from captcha_server.audit.samples import Sample
-from captcha_server.audit.views import FILTERS, Features, Sight
+from captcha_server.audit.views import FILTERS, Features, ModelFeatures
 from captcha_server.recipes.schema import split_model
 
 _pictures_at_once = partial(batch_size, cpu=4, mps=32, cuda=128, item_bytes=20 * 10**6)
@@ -27,7 +27,7 @@ def look(
     *,
     views: Collection[str] = FILTERS,
     tick: Callable[[int], object] = lambda pictures: None,
-) -> list[Sight]:
+) -> list[ModelFeatures]:
     """`tick` hears how many pictures were just done."""
     names = sorted({name for sample in samples for name in sample.names})
     texts = name_features(split_model(model)[0], names, models_dir)
@@ -50,7 +50,7 @@ def look(
         return np.array(rows, float)
 
     return [
-        Sight(
+        ModelFeatures(
             model.rpartition("/")[2],
             features(sample.clean),
             {name: features([FILTERS[name](tile) for tile in sample.tiles]) for name in views},

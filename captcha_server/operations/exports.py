@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from captcha_server.errors import CaptchaError
-from captcha_server.snapshots.staging import put_in_place, staging_folder
+from captcha_server.operations.staging import put_in_place, staging_folder
 
 _CHALLENGES, _TRIALS, _PAYMENTS = "challenges.jsonl", "trials.csv", "payments.csv"
 

@@ -8,17 +8,17 @@ from collections.abc import Callable
 from sqlalchemy import Engine
 from sqlalchemy.exc import OperationalError
 
-from captcha_server.audit.gate import keep_gate
-from captcha_server.background.presence import report_presence
-from captcha_server.corpus.starter import ensure_starter_corpus
+from captcha_server.audit.approval import judge_recipe
 from captcha_server.db.schema import Corpus, recipes
-from captcha_server.db.service import chosen_recipes, servable
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe, list_recipes
 from captcha_server.pool.retirement import retire_superseded
+from captcha_server.pool.serving import chosen_recipes, servable
 from captcha_server.pool.status import describe_pool
+from captcha_server.pool.supplies import OWN
 from captcha_server.settings import Settings
+from captcha_server.tasks.presence import report_presence
 
 _FIRST_REST, _LONGEST_REST = 50, 3600
 
@@ -35,13 +35,12 @@ class Stocker:
     def step(self, pause: Callable[[], object] = lambda: None) -> bool:
         """Make one batch. False if none is owed. Recipes take turns, and a failing one holds up no other."""
         corpus, default = self._generator.choose_corpus(), active_recipe(self._engine)
+        with self._engine.connect() as connection:
+            if not OWN.is_ready(connection):
+                return False
         book = {saved.id: saved for saved in list_recipes(self._engine)}
         with self._engine.connect() as connection:
             chosen = chosen_recipes(connection)
-            demo_waits = not servable(connection, Corpus.STARTER).recipe_for()
-            sites_wait = not servable(connection, corpus).recipe_for()
-        if demo_waits and not sites_wait and self._stock_demo(default, pause):
-            return True
         for recipe_id in sorted(chosen, key=lambda key: (key <= self._last, key)):
             if self._stock(corpus, book[recipe_id], pause):
                 return True
@@ -51,19 +50,14 @@ class Stocker:
             # The active recipe cannot take over, so the one that serves instead needs worn tiles renewed.
             return self._stock(corpus, book[stand_in], pause)
         retire_superseded(self._engine, corpus, chosen)
-        return demo_waits and corpus is Corpus.OWN and self._stock_demo(default, pause)
-
-    def _stock_demo(self, saved: SavedRecipe, pause: Callable[[], object]) -> bool:
-        """The demo shows no private picture, so it needs a few starter tiles beside the operator's own."""
-        ensure_starter_corpus(self._engine)
-        return self._stock(Corpus.STARTER, saved, pause)
+        return False
 
     def _stock(self, corpus: Corpus, saved: SavedRecipe, pause: Callable[[], object]) -> bool:
         until, rest = self._rests.get(saved.id, (0, _FIRST_REST / 2))
         if saved.fault and time.time() < until:
             return False
         try:
-            verdict = keep_gate(self._engine, self._settings, saved) if corpus is Corpus.OWN else None
+            verdict = judge_recipe(self._engine, self._settings, OWN, saved) if corpus is Corpus.OWN else None
             started = time.monotonic()
             hopeless = verdict and verdict.is_hopeless
             admitted = None if hopeless else self._generator.run_batch(corpus, saved=saved, pause=pause)
@@ -80,9 +74,9 @@ class Stocker:
             self._last = saved.id
             self._batches.append((admitted, time.monotonic() - started))
             made, seconds = map(sum, zip(*self._batches, strict=True))
-            device = str(self._generator.workshop.device)
+            device = str(self._generator.maker.device)
             report_presence(self._engine, self._settings, device=device, tiles_an_hour=3600 * made / seconds)
-            log.info("Admitted %d tiles. %s", admitted, describe_pool(self._engine, corpus))
+            log.info("Admitted %d tiles. %s", admitted, describe_pool(self._engine, OWN))
         return admitted is not None
 
     def _record_fault(self, saved: SavedRecipe, fault: str | None) -> None:

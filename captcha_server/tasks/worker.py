@@ -10,8 +10,22 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Update, exists, select
 from sqlalchemy.exc import OperationalError
 
-from captcha_server.audit.records import latest_audits
-from captcha_server.background.jobs import (
+from captcha_server.audit.records import audits_of
+from captcha_server.corpus.categories import in_corpus
+from captcha_server.corpus.importing import settle
+from captcha_server.corpus.readiness import fingerprint
+from captcha_server.db import alone, open_database
+from captcha_server.db.schema import Corpus, jobs, recipes, sources
+from captcha_server.errors import CaptchaError, cause_of
+from captcha_server.pool.batches import forget_batch
+from captcha_server.pool.device_lock import locked_for_task
+from captcha_server.pool.generator import Generator
+from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.leases import LEASE_SECONDS, renewing
+from captcha_server.pool.serving import chosen_recipes, servable
+from captcha_server.pool.supplies import OWN
+from captcha_server.settings import Settings
+from captcha_server.tasks.jobs import (
     URGENT,
     CancelledError,
     Kind,
@@ -22,23 +36,10 @@ from captcha_server.background.jobs import (
     find_job,
     record,
 )
-from captcha_server.background.presence import present
-from captcha_server.background.queue import Queue
-from captcha_server.background.stocking import Stocker
-from captcha_server.background.tasks import perform
-from captcha_server.corpus.categories import in_corpus
-from captcha_server.corpus.importing import settle
-from captcha_server.corpus.readiness import fingerprint
-from captcha_server.db import alone, open_database
-from captcha_server.db.schema import Corpus, jobs, recipes, sources
-from captcha_server.db.service import chosen_recipes, servable
-from captcha_server.errors import CaptchaError, cause_of
-from captcha_server.pool.batches import forget_batch
-from captcha_server.pool.bench import Bench
-from captcha_server.pool.generator import Generator
-from captcha_server.pool.leases import LEASE_SECONDS, renewing
-from captcha_server.pool.turns import background_turn
-from captcha_server.settings import Settings
+from captcha_server.tasks.kinds import perform
+from captcha_server.tasks.presence import present
+from captcha_server.tasks.queue import Queue
+from captcha_server.tasks.stocking import Stocker
 
 _SECONDS_BETWEEN_LOOKS = 0.3
 _SECONDS_BETWEEN_TRIES = 5
@@ -57,7 +58,7 @@ class Worker:
     def work(self) -> bool:
         """Do the most urgent thing. False if there was nothing to do."""
         try:
-            with background_turn(self._settings):
+            with locked_for_task(self._settings):
                 self._settle_uploads()
                 return (
                     self._run_job(URGENT)
@@ -106,7 +107,7 @@ class Worker:
     def _outcome(self, job: QueuedJob, progress: Callable[..., None]) -> dict[str, Any]:
         try:
             result = perform(
-                Bench(self._engine, self._settings, self._generator, progress), job.kind, job.order
+                JobContext(self._engine, self._settings, self._generator, progress), job.kind, job.order
             )
         except CancelledError, OperationalError:
             raise
@@ -123,7 +124,7 @@ class Worker:
             stock, corpus_now = servable(connection, Corpus.OWN), fingerprint(connection)
             serving = {stock.recipe_for(recipe_id) for recipe_id in chosen_recipes(connection)} - {None}
             current = {
-                key for key, audit in latest_audits(connection).items() if audit.fingerprint == corpus_now
+                key for key, audit in audits_of(connection, OWN).items() if audit.fingerprint == corpus_now
             }
         if not (due := serving - current):
             return False

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from captcha_server.pool.turns import background_turn, foreground_turn
+from captcha_server.pool.device_lock import locked_for_command, locked_for_task
 from tests.support.servers import eventually
 
 
@@ -13,10 +13,10 @@ def test_generate_goes_after_the_batch_in_hand_and_before_the_next(settings, cap
             order.append(name)
 
     with ThreadPoolExecutor() as threads:
-        with background_turn(settings):
-            generate = threads.submit(take, foreground_turn, "generate")
+        with locked_for_task(settings):
+            generate = threads.submit(take, locked_for_command, "generate")
             eventually(lambda: "Waiting for the running server" in caplog.text)
             order.append("batch in hand")
-        take(background_turn, "next batch")
+        take(locked_for_task, "next batch")
         generate.result()
     assert order == ["batch in hand", "generate", "next batch"]

@@ -6,7 +6,8 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError
 lazy from PIL import Image
 
-from captcha_server.db.schema import categories, metadata, source_pictures, sources, stimuli, tile_pictures
+from captcha_server.db.schema import categories, metadata, source_pictures, sources, tile_pictures
+from captcha_server.db.study_tables import stimuli
 from captcha_server.errors import is_damage
 lazy from captcha_server.corpus.sources import digest
 

@@ -16,9 +16,9 @@ from captcha_server.db.damage import check_integrity, find_damage
 from captcha_server.db.engine import connect, revision_of, sqlite_file
 from captcha_server.db.schema import REVISION, metadata
 from captcha_server.errors import CaptchaError, DamageError, first_line
-from captcha_server.snapshots.checksums import append_checksum, has_checksum, matches_checksum
-from captcha_server.snapshots.contents import find_damaged_content
-from captcha_server.snapshots.staging import put_in_place, staging_folder
+from captcha_server.operations.checksums import append_checksum, has_checksum, matches_checksum
+from captcha_server.operations.contents import find_damaged_content
+from captcha_server.operations.staging import put_in_place, staging_folder
 lazy from captcha_server.db.migration import migrate
 
 Selection = Mapping[Table, ColumnElement[bool]]

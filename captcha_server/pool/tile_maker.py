@@ -32,7 +32,7 @@ _CUDA_BATCHES_A_CLAIM = 4  # Or the GPU would idle while every batch is planned 
 log = logging.getLogger(__name__)
 
 
-class Workshop:
+class TileMaker:
     """The models last used, with heads fitted on the corpus's categories as work calls for them."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def foreground_turn(settings: Settings) -> Iterator[None]:
+def locked_for_command(settings: Settings) -> Iterator[None]:
     """For a whole command. It holds the queue too, so the schedule cannot slip in another batch."""
     queue, turn = _locks(settings)
     with (
@@ -23,7 +23,7 @@ def foreground_turn(settings: Settings) -> Iterator[None]:
 
 
 @contextmanager
-def background_turn(settings: Settings) -> Iterator[None]:
+def locked_for_task(settings: Settings) -> Iterator[None]:
     """For one batch of the schedule."""
     queue, turn = _locks(settings)
     with queue:
