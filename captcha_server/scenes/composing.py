@@ -16,7 +16,8 @@ from captcha_server.scenes.placing import place_one, place_pair, posed
 
 SIDE = 160
 RIM = 0.016  # The rim's width, as a share of the picture's side.
-SMALLEST = 0.8  # An object's least size, against the greatest.
+SMALLEST = 0.82  # An object's least size, against the greatest.
+SLENDER = 0.28  # An object is bulky if it covers more of its cut-out than this.
 MOST_LEAN = math.radians(9)
 
 # The luma of body, trim and marks. The background lies between the dark object and the light one.
@@ -39,7 +40,7 @@ def compose(cut_outs: Tensor, pairs: Tensor, generator: torch.Generator, side: i
     objects, order = pairs.to(device).sort(dim=1, stable=True)
     chosen = random_variants(cut_outs, objects, generator)
     choice = torch.rand(count, generator=generator).to(device)
-    poses, plain = place_pair(chosen, random_turns(count, 2, generator).to(device), choice)
+    poses, plain = place_pair(chosen, random_turns(chosen, generator), choice)
     palettes = random_palettes(count, generator).to(device)
     rows = torch.arange(count, device=device)[:, None]
     colours, cover = painted(chosen[rows, order], poses[rows, order], palettes[rows, order], side)
@@ -55,8 +56,8 @@ def alone(cut_outs: Tensor, objects: Tensor, generator: torch.Generator, side: i
     """A picture [N, 3, side, side] of each of `objects` [N] by itself, as large as it might be in a scene."""
     device, count = cut_outs.device, len(objects)
     chosen = random_variants(cut_outs, objects.to(device)[:, None], generator)
-    poses = place_one(chosen, random_turns(count, 1, generator).to(device))
-    poses[..., :2] /= uniform(0.65, 0.9, (count, 1, 1, 1), generator).to(device)
+    poses = place_one(chosen, random_turns(chosen, generator))
+    poses[..., :2] /= uniform(0.62, 0.85, (count, 1, 1, 1), generator).to(device)
     colours, cover = painted(chosen, poses, random_palettes(count, generator)[:, :1].to(device), side)
     return random_backgrounds(count, generator, side, device).lerp_(colours[:, 0], cover[:, 0])
 
@@ -83,12 +84,19 @@ def random_variants(cut_outs: Tensor, objects: Tensor, generator: torch.Generato
     return cut_outs[objects, variants.to(cut_outs.device)].float()
 
 
-def random_turns(count: int, layers: int, generator: torch.Generator) -> Tensor:
-    """Matrices [N, layers, 2, 2] that lean, shrink and perhaps mirror a cut-out."""
-    angle = uniform(-MOST_LEAN, MOST_LEAN, (count, layers), generator)
-    mirror = torch.randint(2, (count, layers), generator=generator) * 2 - 1
+def random_turns(cut_outs: Tensor, generator: torch.Generator) -> Tensor:
+    """Matrices [N, layers, 2, 2] that lean, shrink and perhaps mirror each cut-out.
+
+    Bulky objects shrink more, or they would dwarf slender ones.
+    """
+    shape = cut_outs.shape[:2]
+    angle = uniform(-MOST_LEAN, MOST_LEAN, shape, generator)
+    mirror = torch.randint(2, shape, generator=generator) * 2 - 1
     turns = torch.stack([mirror * angle.cos(), -mirror * angle.sin(), angle.sin(), angle.cos()], 2)
-    return (turns / uniform(SMALLEST, 1, (count, layers, 1), generator)).unflatten(2, (2, 2))
+    turns /= uniform(SMALLEST, 1, (*shape, 1), generator)
+    area = (cut_outs[:, :, 3, ::4, ::4] > 127.5).float().mean((2, 3))
+    bulk = (area / SLENDER).clamp(min=1)[..., None] ** 0.3
+    return (turns.to(cut_outs.device) * bulk).unflatten(2, (2, 2))
 
 
 def random_palettes(count: int, generator: torch.Generator) -> Tensor:

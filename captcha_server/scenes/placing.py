@@ -15,12 +15,14 @@ from captcha_server.scenes.cut_outs import CUT_OUT_SIDE, DISTANCE_LEVELS
 CELLS, REACH = 32, 1.15  # A coarse map's side, and how far it extends from the object's centre.
 CELL = 2 * REACH / CELLS
 FURTHEST = 22  # The largest offset, in cells.
+PADDED = CELLS + FURTHEST  # No offset wraps one object round onto the other.
+RIM_CELLS = 0.6
 
 # The most of an object's area, outline and features that the other may hide.
-MOST_HIDDEN = (0.36, 0.33, 0.3)
-LEAST_SHARED_AREA = 0.2
-LEAST_CROSSING = 0.75  # The length of each object's outline that must lie over the other.
-WIDEST_PAIR = 2.85  # A wider pair would have to shrink too much to fit the picture.
+MOST_HIDDEN = (0.37, 0.35, 0.29)
+LEAST_SHARED_AREA = 0.17
+LEAST_CROSSING = 0.9  # The length of each object's outline that must lie over the other.
+WIDEST_PAIR = 2.6  # A wider pair would have to shrink too much to fit the picture.
 FILLED = 0.93  # The share of the picture's side that the objects span.
 
 
@@ -99,19 +101,21 @@ def overlap_slack(coarse: Tensor) -> Tensor:
     """For each offset (y, x) of the second object, how far the overlap is within its tightest rule."""
     distance = coarse[:, :, 3]
     area, outline = (distance + 0.5).clamp(0, 1), (1 - distance.abs()).clamp(min=0)
-    maps = torch.stack([area, outline, features(coarse)], 2)
-    size = (CELLS + FURTHEST,) * 2
-    spectra = torch.fft.rfft2(maps, size)
-    # Each object's three maps are summed under the other's area.
-    products = [spectra[:, 0] * spectra[:, 1, :1].conj(), spectra[:, 1].conj() * spectra[:, 0, :1]]
-    window = torch.fft.irfft2(torch.stack(products, 1), size).roll((FURTHEST, FURTHEST), (3, 4))
-    hidden = window[..., : 2 * FURTHEST + 1, : 2 * FURTHEST + 1]
+    with_rim = (distance + 0.5 + RIM_CELLS).clamp(0, 1)
+    maps = torch.stack([area, outline, features(coarse), with_rim], 2)
+    first, second = torch.fft.rfft2(maps, (PADDED, PADDED)).unbind(1)
+    # Each object's area, outline and features under the other with its rim, and the area that they share.
+    second = second.conj()
+    products = [first[:, :3] * second[:, 3:], second[:, :3] * first[:, 3:], first[:, :1] * second[:, :1]]
+    sums = torch.fft.irfft2(torch.cat(products, 1), (PADDED, PADDED))
+    hidden, shared = sums[:, :6].unflatten(1, (2, 3)), sums[:, 6]
 
-    shares = (hidden / maps.sum((3, 4), keepdim=True).clamp(min=1e-6)).amax(1)
+    shares = (hidden / maps[:, :, :3].sum((3, 4), keepdim=True).clamp(min=1e-6)).amax(1)
     rules = [1 - shares[:, n] / most for n, most in enumerate(MOST_HIDDEN)]
-    rules.append(hidden[:, 0, 0] * CELL**2 / LEAST_SHARED_AREA - 1)
+    rules.append(shared * CELL**2 / LEAST_SHARED_AREA - 1)
     rules.append(hidden[:, :, 1].amin(1) * CELL / LEAST_CROSSING - 1)
-    return torch.stack(rules).amin(0)
+    slack = torch.stack(rules).amin(0).roll((FURTHEST, FURTHEST), (1, 2))
+    return slack[:, : 2 * FURTHEST + 1, : 2 * FURTHEST + 1]
 
 
 def features(coarse: Tensor) -> Tensor:
@@ -123,4 +127,5 @@ def features(coarse: Tensor) -> Tensor:
     edges = (maps - avg_pool2d(maps, 3, 1, 1, count_include_pad=False)).abs().unflatten(0, coarse.shape[:2])
     distance = coarse[:, :, 3]
     bends = edges[:, :, 2] * (1 - (distance + 0.5).abs()).clamp(min=0)
-    return bends + edges[:, :, :2].sum(2) * (distance > 0) * (0.3 / 255)
+    trim, marks = (edges[:, :, :2] * (distance[:, :, None] > 0) / 255).unbind(2)
+    return bends + 0.2 * trim + 0.6 * marks

@@ -38,6 +38,7 @@ def render(name: str, rng: np.random.Generator) -> NDArray[np.uint8]:
     # Outside the object, each channel repeats the nearest sample, so that resampling makes no fringe.
     outside, (rows, columns) = ndimage.distance_transform_edt(~covered, return_indices=True)
     distance = np.where(covered, ndimage.distance_transform_edt(covered) - 0.5, 0.5 - outside) / SAMPLES
+    distance = ndimage.uniform_filter(distance, 3)  # Smooths the raster's steps out of the outline.
     levels = np.concatenate([255 * channels[:, rows, columns], [127.5 + DISTANCE_LEVELS * distance]])
     pixels = sum(levels[:, row::SAMPLES, column::SAMPLES] for row, column in np.ndindex(SAMPLES, SAMPLES))
     return (np.moveaxis(pixels, 0, 2) / SAMPLES**2).round().clip(0, 255).astype(np.uint8, order="C")

@@ -96,6 +96,16 @@ def symmetric(half: Points) -> Points:
     return [*half, *((-x, z) for x, z in reversed(half) if x)]
 
 
+def both_sides(*solids: Manifold) -> list[Manifold]:
+    """The solids, and their mirror images on the left."""
+    return [*solids, *(solid.mirror((1, 0, 0)) for solid in solids)]
+
+
+def lens(length: float, half_width: float) -> Points:
+    """A leaf's outline, upright from the origin."""
+    return symmetric(curve([(0, 0), (half_width, length * 0.45), (0, length)]))
+
+
 def around(count: int, start: float = 0) -> list[tuple[float, float]]:
     """The cosine and sine of evenly spaced angles, the first at `start` degrees."""
     angles = np.radians(start) + np.arange(count) * 2 * np.pi / count
