@@ -11,14 +11,12 @@ import foolbox
 import torch
 import torchattack
 from torch.nn.functional import cross_entropy
-from torchvision.transforms import Compose
 
 from benchmarks.peers import DEVICE, RESNET, adv_lib, nips_pictures, stock_model
 from benchmarks.ratios import in_turns, print_ratio
 from captcha_server.adversarial.attacks.fgsm import fast_gradient_sign
 from captcha_server.adversarial.attacks.mim import momentum_iterative
-from captcha_server.adversarial.backbones import load_backbone
-from captcha_server.adversarial.classifiers import Classifier, load_classifier
+from captcha_server.adversarial.classifiers import load_classifier, stock_classifier
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import l2
@@ -52,7 +50,7 @@ def race(work: str, target: str, attacks: Mapping[str, Callable], pictures: torc
 
 
 def on_a_tuned_model(attack: Callable) -> Callable:
-    model = tune(Classifier(load_backbone(f"timm/{RESNET}", 224), 224, Compose([]), []), 224, DEVICE)
+    model = tune(stock_classifier(RESNET), 224, DEVICE)
 
     def run(images, labels):
         goal = Goal(model, labels)

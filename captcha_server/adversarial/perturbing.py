@@ -23,7 +23,7 @@ class Outcome:
     fooled: Tensor
     before: Tensor
     after: Tensor
-    """The classifier's classes for the pictures as given, and for `images`."""
+    """The classifier's classes for the pictures as given, and for `images`, in its first view."""
 
 
 def perturb(
@@ -40,8 +40,9 @@ def perturb(
 ) -> Outcome:
     """The least noise that moves each picture to its target, or off its label (by default the predicted).
 
-    `classifier` maps pictures in [0, 1] to logits. `settings` change the attack's own and its shaping. With
-    `spend_distance`, the attack goes on past success to that perceptual distance for each 32x32 pixels.
+    `classifier` maps pictures in [0, 1] to logits. If those are shaped (picture, view, class), every view
+    must be fooled. `settings` change the attack's own and its shaping. With `spend_distance`,
+    the attack goes on past success to that perceptual distance for each 32x32 pixels.
     """
     if attack not in PERTURBATIONS:
         raise CaptchaError(f"There is no attack {attack!r}. Choose from {', '.join(PERTURBATIONS)}.")
@@ -62,10 +63,9 @@ def perturb(
     attacked = rounded(attacked) if eight_bit else attacked
     with torch.no_grad():
         verdict = classifier(attacked)
-    fooled, before = goal.met(verdict), logits.argmax(1)
-    return Outcome(
-        attacked.where(each(fooled), images), fooled, before, verdict.argmax(1).where(fooled, before)
-    )
+    fooled = goal.met(verdict)
+    before, after = (scores.argmax(-1).view(len(images), -1)[:, 0] for scores in (logits, verdict))
+    return Outcome(attacked.where(each(fooled), images), fooled, before, after.where(fooled, before))
 
 
 def _check(classifier: object, images: Images) -> None:
@@ -88,7 +88,11 @@ def _goal(
     targets: Tensor | Sequence[int] | None,
 ) -> Goal:
     given = labels if targets is None else targets
-    classes = logits.argmax(1) if given is None else torch.as_tensor(given, device=logits.device).long()
-    if classes.shape != logits.shape[:1] or classes.min() < 0 or classes.max() >= logits.shape[1]:
-        raise CaptchaError(f"Give one class for each picture, from 0 to {logits.shape[1] - 1}.")
-    return Goal(classifier, classes, targeted=targets is not None)
+    predicted = logits.argmax(-1)
+    if given is None:
+        return Goal(classifier, predicted)
+    classes = torch.as_tensor(given, device=logits.device).long()
+    if classes.shape != logits.shape[:1] or classes.min() < 0 or classes.max() >= logits.shape[-1]:
+        raise CaptchaError(f"Give one class for each picture, from 0 to {logits.shape[-1] - 1}.")
+    in_every_view = classes if predicted.dim() == 1 else classes[:, None].expand_as(predicted)
+    return Goal(classifier, in_every_view, targeted=targets is not None)

@@ -1,5 +1,6 @@
 """`perturb` on files: reading them, attacking them in batches, and saving the results and a contact sheet."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from captcha_server.adversarial.batching import Batcher, batch_size
-from captcha_server.adversarial.classifiers import Classifier
+from captcha_server.adversarial.classifiers import Classifier, EitherWay
 from captcha_server.adversarial.distances import colour_noise, perceptual_distance
 from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import Images, each, l2, to_images, to_pictures
@@ -66,15 +67,26 @@ def perturb_files(
     sizes: Mapping[Path, tuple[int, int]],
     out: Path,
     target: int | None,
+    *,
+    as_is: bool = False,
     **options: Any,
 ) -> Iterator[tuple[Report, list[Cell]]]:
-    """A report on each picture, and its row of the sheet."""
-    device = classifier.backbone.mean.device
+    """A report on each picture, and its row of the sheet.
+
+    A saved picture fools the model through timm's transform. One of the model's own size also fools it
+    untransformed, or with `as_is` only untransformed.
+    """
     out.mkdir(parents=True, exist_ok=True)
-    attack = partial(_perturb_batch, classifier, out, target, options)
-    for (width, height), paths in groupby(sizes, sizes.__getitem__):
-        planned = partial(_pictures_at_once, device, max(width * height, classifier.side**2))
-        for results in Batcher(f"One picture of {width}x{height} px", planned).map(attack, list(paths)):
+
+    def kind(path: Path) -> tuple[tuple[int, int], bool]:
+        return sizes[path], classifier.mode == "L" and _is_grey(_read(path))
+
+    for ((width, height), grey), paths in groupby(sizes, kind):
+        own_size = (height, width) == classifier.size
+        job = _Job(classifier, out, target, options, grey=grey, as_is=as_is and own_size)
+        pixels = max(width * height, math.prod(classifier.size)) * (2 if own_size and not as_is else 1)
+        planned = partial(_pictures_at_once, classifier.mean.device, pixels)
+        for results in Batcher(f"One picture of {width}x{height} px", planned).map(job.run, list(paths)):
             yield from results
 
 
@@ -92,37 +104,64 @@ def sheet(rows: Sequence[Sequence[Cell]], side: int) -> Image.Image:
     return page
 
 
-def _perturb_batch(
-    classifier: Classifier, out: Path, target: int | None, options: Mapping[str, Any], paths: Sequence[Path]
-) -> list[tuple[Report, list[Cell]]]:
-    images = to_images([_read(path) for path in paths], classifier.backbone.mean.device)
-    targets = None if target is None else [target] * len(paths)
-    outcome, results = perturb(classifier, images, targets=targets, **options), []
-    for row, path in enumerate(paths):
-        clean, attacked = images[row, None], outcome.images[row, None]
-        fooled, noise, saved = bool(outcome.fooled[row]), attacked - clean, _result_path(path, out)
-        pictures = [to_pictures(shown)[0] for shown in (clean, attacked, _amplified(noise))]
-        if fooled:
+@dataclass(frozen=True)
+class _Job:
+    """An attack on pictures of one size."""
+
+    classifier: Classifier
+    out: Path
+    target: int | None
+    options: Mapping[str, Any]
+    grey: bool
+    """Whether both the pictures and the model are grey. The results then have one channel."""
+    as_is: bool
+
+    def run(self, paths: Sequence[Path]) -> list[tuple[Report, list[Cell]]]:
+        images = to_images([_read(path) for path in paths], self.classifier.mean.device)
+        images = images[:, :1] if self.grey else images
+        both = self.classifier.is_ambiguous(images) and not self.as_is
+        targets = None if self.target is None else [self.target] * len(paths)
+        outcome = perturb(
+            EitherWay(self.classifier) if both else self.classifier, images, targets=targets, **self.options
+        )
+        return [
+            self._save(path, images[row, None], outcome.images[row, None], int(outcome.before[row]), fooled)
+            for row, (path, fooled) in enumerate(zip(paths, outcome.fooled.tolist(), strict=True))
+        ]
+
+    def _save(
+        self, path: Path, clean: Images, attacked: Images, before: int, fooled: bool
+    ) -> tuple[Report, list[Cell]]:
+        saved, after = _result_path(path, self.out), before
+        pictures = [to_pictures(shown)[0] for shown in (clean, attacked, _amplified(attacked - clean))]
+        if fooled:  # Only the file's own verdict counts.
             pictures[1].save(saved)
-        else:
-            saved.unlink(missing_ok=True)  # An earlier run's file would pass for this one's success.
+            after = self.classifier.class_of_file(saved, as_is=self.as_is)
+            fooled = after != before if self.target is None else after == self.target
+        if not fooled:
+            saved.unlink(missing_ok=True)  # An earlier run's file, too, would pass for a success.
+            attacked, after = clean, before
+        noise = attacked - clean
         report = Report(
             picture=str(path),
             fooled=fooled,
-            before=classifier.names[outcome.before[row]],
-            after=classifier.names[outcome.after[row]],
+            before=self.classifier.names[before],
+            after=self.classifier.names[after],
             l2=l2(noise).item(),
             largest_change=round(255 * noise.abs().max().item()),
             perceptual_distance=perceptual_distance(clean, attacked).item(),
-            colour_noise=colour_noise(clean, attacked).item(),
+            colour_noise=0.0 if self.grey else colour_noise(clean, attacked).item(),
             saved=str(saved) if fooled else None,
         )
         captions = report.before, report.after if fooled else "not fooled", f"noise, L2 {report.l2:.3f}"
-        cells = [
-            (text, _thumbnail(shown, SHEET_SIDE)) for text, shown in zip(captions, pictures, strict=True)
+        return report, [
+            (c, _thumbnail(shown, SHEET_SIDE)) for c, shown in zip(captions, pictures, strict=True)
         ]
-        results.append((report, cells))
-    return results
+
+
+def _is_grey(picture: Image.Image) -> bool:
+    red, green, blue = picture.split()
+    return red == green == blue
 
 
 def _amplified(noise: Images) -> Images:

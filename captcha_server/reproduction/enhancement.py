@@ -79,7 +79,7 @@ def measure(data: Path, out: Path, count: int, device: torch.device, models_dir:
 def _measure_batch(
     classifier: Classifier, batch: Sequence[tuple[Path, int]], device: torch.device, keep_samples: bool
 ) -> Results:
-    size = classifier.side, classifier.side
+    size = classifier.size[::-1]
     images = to_images([Image.open(path).resize(size, Image.Resampling.BICUBIC) for path, _ in batch], device)
     labels = torch.tensor([label for _, label in batch], device=device)
     right = classifier(images).argmax(1) == labels

@@ -28,7 +28,7 @@ class Problem:
     @classmethod
     def of(cls, goal: Goal, images: Images, shaping: Shaping, *, eight_bit: bool) -> Self:
         def centres() -> Tensor:
-            return activation_centres(goal.classifier, lambda seen: goal.classifier(seen).amax(1), images)
+            return activation_centres(goal.classifier, lambda seen: goal.classifier(seen).amax(-1), images)
 
         return cls(goal, images, Shape.of(shaping, images, centres), shaping.in_loop, eight_bit)
 
