@@ -75,16 +75,26 @@ def activate_recipe(engine: Engine, saved: SavedRecipe | None, sitekey: str | No
         connection.execute(sources.update().where(sources.c.rejected_by == recipe_id).values(rejections=0))
 
 
+def earlier_recipes(connection: Connection) -> dict[str, int | None]:
+    """The recipe that rolling back would restore, by sitekey, with "" for all sites.
+
+    None means that the site would follow the active recipe again. Those with no way back are left out.
+    """
+    has_changed = sites.c.previous_recipe_id.is_not(None) | sites.c.recipe_id.is_not(None)
+    earlier = dict(
+        connection.execute(select(sites.c.sitekey, sites.c.previous_recipe_id).where(has_changed)).all()
+    )
+    for_all = connection.scalar(select(pool_state.c.previous_recipe_id))
+    return earlier | {"": for_all} if for_all else earlier
+
+
 def roll_back(engine: Engine, sitekey: str | None = None) -> SavedRecipe | None:
     """Undo the last activation, and return the recipe that is chosen again."""
-    holder = sites if sitekey else pool_state
     with engine.connect() as connection:
-        row = connection.execute(
-            select(holder.c.recipe_id, holder.c.previous_recipe_id).where(*_of_site(sitekey))
-        ).first()
-    if not row or not (row.previous_recipe_id or (sitekey and row.recipe_id)):
+        earlier = earlier_recipes(connection)
+    if (sitekey or "") not in earlier:
         raise CaptchaError("There is no earlier recipe to go back to.")
-    previous = next((saved for saved in list_recipes(engine) if saved.id == row.previous_recipe_id), None)
+    previous = next((saved for saved in list_recipes(engine) if saved.id == earlier[sitekey or ""]), None)
     activate_recipe(engine, previous, sitekey)
     return previous
 

@@ -16,16 +16,22 @@ function writeNotes(chart, series, note) {
   });
 }
 
+// An axis whose title ends in % is a share, so it never runs below 0 or above 100.
+const range = (title, values) => (title.endsWith("%") ? { min: 0, max: values.some((value) => value > 50) ? 100 : undefined } : {});
+
 function draw(canvas) {
   const { kind, x, y, labels, series, note } = JSON.parse(canvas.dataset.chart);
   const { color, borderColor, fontFamily } = getComputedStyle(canvas);
   Object.assign(Chart.defaults, { color, borderColor, animation: false, maintainAspectRatio: false });
   Chart.defaults.font.family = fontFamily;
   const scatter = kind === "scatter";
-  const axis = (text, more) => ({ title: { display: true, text }, stacked: kind === "bar", ...more });
+  const points = series.flatMap(({ values }) => values);
+  const [xs, ys] = scatter ? [0, 1].map((at) => points.map((point) => point[at])) : [[], points];
+  const axis = (text, values, more) => ({ title: { display: true, text }, stacked: kind === "bar", ...range(text, values), ...more });
   const datasets = series.map(({ label, values }, index) => ({
     label,
     data: values,
+    clip: false, // Or a point at 100% would be cut in half.
     backgroundColor: COLOURS[index % COLOURS.length],
     borderColor: COLOURS[index % COLOURS.length],
     borderWidth: kind === "bar" ? 0 : 2,
@@ -39,8 +45,8 @@ function draw(canvas) {
     options: {
       interaction: { mode: scatter ? "nearest" : "index", intersect: false },
       scales: {
-        x: axis(x, { grid: { display: scatter }, grace: "10%", ticks: { maxTicksLimit: 8, maxRotation: 0 } }),
-        y: axis(y, { beginAtZero: true, grace: "5%", ticks: { maxTicksLimit: 6 } }),
+        x: axis(x, xs, { grid: { display: scatter }, grace: "10%", ticks: { maxTicksLimit: 8, maxRotation: 0 } }),
+        y: axis(y, ys, { beginAtZero: true, grace: "5%", ticks: { maxTicksLimit: 6 } }),
       },
       plugins: { legend: { display: scatter || series.length > 1, position: "bottom", labels: { usePointStyle: true } } },
     },

@@ -89,6 +89,12 @@ def test_every_attack_has_a_form_that_saves_its_preset(attack, engine, operator)
     assert find_recipe(engine, "mine").recipe == PRESETS[attack]
 
 
+def test_the_lab_takes_numbers_as_people_type_them(engine, operator):
+    operator.post("lab", action="save", name="mine", **lab_form(alpha=".5", epsilon="7,5", steps="1,000"))
+    saved = find_recipe(engine, "mine").recipe
+    assert (saved.alpha, saved.epsilon, saved.attack.steps) == (0.5, 7.5, 1000)
+
+
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [

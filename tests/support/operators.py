@@ -1,5 +1,6 @@
 """A signed-in operator, over HTTP."""
 
+import html
 import re
 
 from argon2 import PasswordHasher
@@ -30,6 +31,13 @@ class Operator:
         reply = self.client.post(f"/admin/{path}", data={"csrf_token": self.token()} | fields)
         assert reply.status_code == status, reply.text
         return reply
+
+    def hidden_fields(self, path, button):
+        """What a browser would send besides the visible fields, from the form that has this button."""
+        forms = re.findall(r"<form.*?</form>", self.get(path), re.DOTALL)
+        [form] = [form for form in forms if f">{button}</button>" in form]
+        found = re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', form)
+        return {name: html.unescape(value) for name, value in found}
 
     def sign_in(self, name="ada", password=PASSWORD, status=303):
         self.post("sign-in", status, name=name, password=password)

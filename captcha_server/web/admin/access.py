@@ -14,6 +14,8 @@ _OPEN = {f"admin.access.{view}" for view in ("sign_in_page", "sign_in", "set_up_
 
 def require_sign_in() -> Response | None:
     g.user = "key" in session and accounts.signed_in_user(install.engine, session["key"])
+    if g.user and request.endpoint == "admin.access.set_up":  # The same form has just signed them in.
+        return redirect(url_for("admin.overview.page"), 303)
     return (
         None if g.user or request.endpoint in _OPEN else redirect(url_for("admin.access.sign_in_page"), 303)
     )

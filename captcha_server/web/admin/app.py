@@ -14,6 +14,8 @@ from werkzeug.routing import IntegerConverter
 from captcha_server.errors import cause_of
 from captcha_server.web.admin import access, audits, corpus, lab, overview, recipes, sites, studies, uploads
 from captcha_server.web.admin.formats import FILTERS
+from captcha_server.web.admin.forms import shown_digests
+from captcha_server.web.admin.resending import earlier_reply, new_form_id, remember_reply
 from captcha_server.web.event_loop import read_body_in_time
 
 _MAX_FORM_BYTES = 2**19
@@ -57,6 +59,7 @@ def add_dashboard(app: Flask, secret_key: str) -> None:
     app.session_interface = _Cookie()
     app.url_map.converters["id"] = _RowId
     app.jinja_env.filters.update(FILTERS)
+    app.jinja_env.globals.update(new_form_id=new_form_id, shown_digests=shown_digests)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     _csrf.init_app(app)
     app.add_url_rule("/admin", "admin_without_slash", lambda: redirect("admin/"))
@@ -77,7 +80,10 @@ def _guard() -> ResponseReturnValue | None:
     _csrf.protect()
     if "\0" in request.path or any("\0" in text for _, text in request.values.items(multi=True)):
         abort(400, "Text cannot contain a NUL character.")
-    return None
+    return earlier_reply()
+
+
+blueprint.after_request(remember_reply)
 
 
 @blueprint.route("/<path:path>", methods=["GET", "POST"])

@@ -8,7 +8,7 @@ from werkzeug import Response
 
 from captcha_server.challenges import sites
 from captcha_server.challenges.difficulty import DIFFICULTIES
-from captcha_server.web.admin.forms import field, refused_on
+from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 
 blueprint = Blueprint("sites", __name__)
@@ -24,9 +24,11 @@ def page() -> str:
 @blueprint.get("/sites/<sitekey>")
 def one(sitekey: str, secret: str | None = None) -> str:
     """A secret is shown in the reply that makes it, and kept in no cookie."""
+    site = _site(sitekey)
     return render_template(
         "admin/site.html",
-        site=_site(sitekey),
+        site=site,
+        stored=_as_fields(site),
         secret=secret,
         difficulties=DIFFICULTIES,
     )
@@ -52,6 +54,7 @@ def change(sitekey: str) -> Response | str:
         sites.remove_site(install.engine, sitekey)
         install.changed(f"Removed the site {before.hostnames[0]}.")
         return redirect(url_for(".page"), 303)
+    refuse_if_changed(_as_fields(before))
     after = sites.change_site(install.engine, sitekey, **_posted())
     changes = [
         f"{name} to {value!r}" for name, value in vars(after).items() if value != getattr(before, name)
@@ -64,6 +67,11 @@ def _site(sitekey: str) -> sites.Site:
     return next(
         (site for site in sites.list_sites(install.engine) if site.sitekey == sitekey), None
     ) or abort(404)
+
+
+def _as_fields(site: sites.Site) -> dict[str, object]:
+    options = ("pictures", "puzzle", "difficulty", "contact", "proof_route")
+    return {"hostnames": ", ".join(site.hostnames)} | {name: getattr(site, name) for name in options}
 
 
 def _posted() -> dict[str, Any]:
