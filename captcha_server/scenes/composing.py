@@ -34,7 +34,7 @@ class Scenes(NamedTuple):
 def compose(cut_outs: Tensor, pairs: Tensor, generator: torch.Generator, side: int = SIDE) -> Scenes:
     """A scene for each (front, back) pair [N, 2] of objects in `cut_outs` [objects, variants, 4, S, S].
 
-    Size, place and colour are drawn for each pair in sorted order, so they cannot depend on which is in front.
+    Size, place and colour are drawn for the pair in sorted order, so none depends on which is in front.
     """
     device, count = cut_outs.device, len(pairs)
     objects, order = pairs.to(device).sort(dim=1, stable=True)
@@ -95,8 +95,8 @@ def random_turns(cut_outs: Tensor, generator: torch.Generator) -> Tensor:
     turns = torch.stack([mirror * angle.cos(), -mirror * angle.sin(), angle.sin(), angle.cos()], 2)
     turns /= uniform(SMALLEST, 1, (*shape, 1), generator)
     area = (cut_outs[:, :, 3, ::4, ::4] > 127.5).float().mean((2, 3))
-    bulk = (area / SLENDER).clamp(min=1)[..., None] ** 0.3
-    return (turns.to(cut_outs.device) * bulk).unflatten(2, (2, 2))
+    bulk: Tensor = (area / SLENDER).clamp(min=1)[..., None] ** 0.3
+    return (turns.to(cut_outs.device) * bulk).view(*shape, 2, 2)
 
 
 def random_palettes(count: int, generator: torch.Generator) -> Tensor:

@@ -55,14 +55,14 @@ def model(build: Callable[[Uniform], Model]) -> Callable[[Uniform], Model]:
 @model
 def airplane(u: Uniform) -> Model:
     span, sweep, girth = u(1.15, 1.4), u(0.25, 0.55), u(0.18, 0.23)
-    hull_line = curve([(0.03, 1.35), (girth * 0.75, 1.1), (girth, 0.7), (girth, -0.3), (0.07, -1.25)])
+    fuselage = curve([(0.03, 1.35), (girth * 0.75, 1.1), (girth, 0.7), (girth, -0.3), (0.07, -1.25)])
     wings = symmetric([(0, 0.55), (span, 0.05 - sweep), (span, -0.17 - sweep), (0, -0.2)])
     tail = symmetric([(0, -0.8), (0.52, -1.18), (0.52, -1.33), (0, -1.2)])
     fin = slab([(0, -0.7), (0.6, -1.2), (0.6, -1.38), (0, -1.2)], 0.07).rotate((0, 0, -90))
     nose = 0.62 - sweep * 0.5
     engines = [tube([(s * 0.58, 0.05, nose - 0.15), (s * 0.58, 0.05, 0)], 0.11) for s in SIDES]
     return Model(
-        [lathe(hull_line), slab(wings, 0.07, rounding=0.03), slab(tail, 0.06, rounding=0.02)],
+        [lathe(fuselage), slab(wings, 0.07, rounding=0.03), slab(tail, 0.06, rounding=0.02)],
         [fin, *engines],
         [ball((0, -girth * 0.5, 1), (0.13, 0.1, 0.1))],
         turn=(-35, -15),

@@ -42,7 +42,7 @@ def posed(cut_outs: Tensor, poses: Tensor, side: int) -> Tensor:
     layers = grid_sample(cut_outs.flatten(0, 1), grid, align_corners=False)
     scale = 2 / (DISTANCE_LEVELS * CUT_OUT_SIDE) / flat[:, 0, :2].norm(dim=1)
     layers[:, 3].sub_(127.5).mul_(scale[:, None, None])
-    return layers.unflatten(0, poses.shape[:2])
+    return layers.view(*poses.shape[:2], 4, side, side)
 
 
 def place_pair(cut_outs: Tensor, turns: Tensor, choice: Tensor) -> Placement:
@@ -123,8 +123,8 @@ def features(coarse: Tensor) -> Tensor:
 
     A hammer's head has little of its area or outline, but most of this.
     """
-    maps = coarse[:, :, 1:].flatten(0, 1)
-    edges = (maps - avg_pool2d(maps, 3, 1, 1, count_include_pad=False)).abs().unflatten(0, coarse.shape[:2])
+    maps = coarse[:, :, 1:]
+    edges = (maps - avg_pool2d(maps.flatten(0, 1), 3, 1, 1, count_include_pad=False).view_as(maps)).abs()
     distance = coarse[:, :, 3]
     bends = edges[:, :, 2] * (1 - (distance + 0.5).abs()).clamp(min=0)
     trim, marks = (edges[:, :, :2] * (distance[:, :, None] > 0) / 255).unbind(2)

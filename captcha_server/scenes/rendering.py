@@ -40,8 +40,9 @@ def render(name: str, rng: np.random.Generator) -> NDArray[np.uint8]:
     distance = np.where(covered, ndimage.distance_transform_edt(covered) - 0.5, 0.5 - outside) / SAMPLES
     distance = ndimage.uniform_filter(distance, 3)  # Smooths the raster's steps out of the outline.
     levels = np.concatenate([255 * channels[:, rows, columns], [127.5 + DISTANCE_LEVELS * distance]])
-    pixels = sum(levels[:, row::SAMPLES, column::SAMPLES] for row, column in np.ndindex(SAMPLES, SAMPLES))
-    return (np.moveaxis(pixels, 0, 2) / SAMPLES**2).round().clip(0, 255).astype(np.uint8, order="C")
+    samples = [levels[:, row::SAMPLES, column::SAMPLES] for row, column in np.ndindex(SAMPLES, SAMPLES)]
+    pixels: Floats = np.mean(samples, 0).transpose(1, 2, 0)
+    return pixels.round().clip(0, 255).astype(np.uint8, order="C")
 
 
 def triangles(model: Model) -> tuple[Floats, Floats, Integers]:
