@@ -39,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     challenge_seconds: Annotated[int, Meta(ge=1, le=3600)] = 180
     token_seconds: Annotated[int, Meta(ge=1, le=3600)] | None = None
     grid_hashes: Annotated[int, Meta(ge=1, le=10**7)] = 60_000
+    free_passes: Annotated[int, Meta(ge=10, le=10**7)] = 240
     proof_hashes: Annotated[int, Meta(ge=1, le=10**5)] = 600
     proof_seconds: Annotated[int, Meta(ge=0, le=600)] = 20
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0

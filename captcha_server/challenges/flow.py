@@ -3,7 +3,7 @@
 The widget asks for a proof of work (`offer_work`), and pays with it for a grid (`issue_grid`). The right
 answer (`answer`) earns a token, which the site's server spends (`verify`). A visitor who cannot see the
 pictures pays for a much larger proof of work instead (`begin_proof`), and gets a token for that
-(`finish_proof`).
+(`finish_proof`). On an "auto" site, the first proof of work can buy a token at once (`give_free_pass`).
 """
 
 import secrets
@@ -12,35 +12,43 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection, Engine
 
 from captcha_server.balance import GRID_SIZE
+from captcha_server.challenges import free_passes
 from captcha_server.challenges.counters import Counters
 from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.free_passes import FreePasses, Record
 from captcha_server.challenges.grids import wrong_places
 from captcha_server.challenges.limits import Limits, ProofQuotas, Terms
 from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.pool_cache import PoolCache
 from captcha_server.challenges.proof_of_work import ProofOfWork
-from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.challenges.refusals import LowScoreError, Reason, RefusedError
 from captcha_server.challenges.sites import Site, site_by_secret, site_by_sitekey, strictest_difficulty
 from captcha_server.challenges.tickets import (
     GridTicket,
     History,
     HistoryTicket,
     ProofTicket,
+    Receipt,
     Route,
     Seal,
     Ticket,
     Token,
+    UnjudgedToken,
     WorkTicket,
     current_era,
+    find_receipt,
+    keep_receipt,
     redeem,
+    redeem_repeatably,
     spend,
 )
 from captcha_server.challenges.traffic import solve_bin
-from captcha_server.challenges.visitors import Visitor
+from captcha_server.challenges.visitors import Client, Visitor
 from captcha_server.db.schema import spent
 from captcha_server.db.upserts import upsert
 from captcha_server.pool.supplies import OWN, Supply
@@ -48,6 +56,7 @@ from captcha_server.settings import Settings
 
 _SHORTFALL_ALLOWED = 2  # Terms move while a visitor works, most of all in a crowd.
 _SECONDS_TO_PROVE = 900  # An old phone is many times slower than a desktop.
+_SCORES: dict[Route, float] = {"grid": 0.9, "proof": 0.5}
 _PROBE_BYTES = 32 * 1024  # More than a grid writes, so that the probe fails first on a full disk.
 _SECONDS_BETWEEN_PROBES = 0.2  # Anyone can ask for one.
 
@@ -58,6 +67,16 @@ class Work:
 
     id: str
     solution: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Offer:
+    task: ProofOfWork
+    free: bool
+    """Whether the work can buy a token without a grid."""
+    puzzle: str
+    contact: str
+    proof_route: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +102,10 @@ class Purpose:
     seconds: int
     action: str = ""
     cdata: str = ""
+    scored: bool = False
+    """For reCAPTCHA v3, which takes a score and has no way to show a grid."""
+    request: str = ""
+    """A digest of the request, if sending it again is to get the same reply."""
 
 
 @dataclass(frozen=True)
@@ -105,15 +128,34 @@ class ChallengeFlow:
         self._engine, self._settings = engine, settings
         self._works, self._proofs = Seal(engine, WorkTicket), Seal(engine, ProofTicket)
         self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
-        self._tokens = Seal(engine, Token)
+        self._tokens, self._unjudged = Seal(engine, Token), Seal(engine, UnjudgedToken)
         self._pool, self._next_probe = PoolCache(), 0.0
         self.counters = Counters(engine)
 
-    def offer_work(self, visitor: Visitor) -> tuple[ProofOfWork, Site]:
+    def offer_work(self, visitor: Visitor, *, scored: bool = False, decline_free: bool = False) -> Offer:
         with self._engine.begin() as connection:
             site, difficulty = self._site_with_pictures(connection, visitor)
-            terms = Limits(site.sitekey, visitor.client, DIFFICULTIES[difficulty]).terms(connection)
-            return self._new_work(visitor, current_era(connection), terms), site
+            work = Limits(site.sitekey, visitor.client, DIFFICULTIES[difficulty]).terms(connection).work
+            may_be_free = site.puzzle == "auto" and not decline_free
+            free = scored or (may_be_free and self._free_passes(site, visitor.client).has_one(connection))
+            era = current_era(connection)
+        task = self._new_work(visitor, era, max(work, free_passes.WORK) if free else work)
+        return Offer(task, free, site.puzzle, site.contact, site.proof_route)
+
+    def give_free_pass(self, visitor: Visitor, work: Work, purpose: Purpose) -> Pass:
+        """A refusal leaves the work unspent, so that it can buy a grid."""
+        paid, new = self._checked(visitor, work), Receipt(purpose.request, time.time())
+        if paid.hashes < free_passes.WORK * self._settings.grid_hashes:
+            raise RefusedError(Reason.GRID_REQUIRED)
+        with self._engine.begin() as connection:
+            site, _ = self._site_with_pictures(connection, visitor)
+            receipt = redeem_repeatably(connection, paid, new)
+            is_counted = receipt is new and not purpose.scored
+            if is_counted and not self._take_free_pass(connection, site, visitor.client, scored=False).passes:
+                raise RefusedError(Reason.GRID_REQUIRED)
+        if purpose.scored:
+            return _grant(self._unjudged, paid, receipt, purpose, client=visitor.client)
+        return self._token(paid, receipt, "free", purpose)
 
     def issue_grid(
         self, visitor: Visitor, work: Work, history: str = "", languages: Sequence[str] = ()
@@ -144,7 +186,7 @@ class ChallengeFlow:
             recipe_id=grid.recipe_id,
             first_try=not earlier,
         )
-        next_work = self._new_work(visitor, paid.era, terms)
+        next_work = self._new_work(visitor, paid.era, terms.work)
         return Challenge(sealed, *grid.question(languages), tiles, seconds, step, steps, next_work)
 
     def answer(
@@ -157,18 +199,21 @@ class ChallengeFlow:
         wrong = [sources[place] for place in wrong_places(right, selected)]
         limits = Limits(ticket.sitekey, ticket.client, DIFFICULTIES[ticket.difficulty])
         with self._engine.begin() as connection:
-            _site_of(connection, visitor)
+            site = _site_of(connection, visitor)
             # Terms are read again, so that grids saved up before a step-up do not escape it.
             unfinished = not past.first_grid and (ticket.grids > 1 or limits.terms(connection).grids > 1)
+            new = Receipt(purpose.request, time.time(), unfinished)
+            receipt = redeem_repeatably(connection, ticket, new)
+            unfinished = receipt.unfinished
             passed = past.first_right and not wrong and not unfinished
-            redeem(connection, ticket)
-            if passed:
+            if passed and receipt is new:
                 limits.count_pass(connection, grids=2 if past.first_grid else 1)
-        self._count_answer(ticket, right=not wrong, passed=passed, unfinished=unfinished)
+                if site.puzzle == "auto":
+                    self._free_passes(site, ticket.client).count_passed_grid(connection)
+        if receipt is new:
+            self._count_answer(ticket, right=not wrong, passed=passed, unfinished=unfinished)
         if passed:
-            revealed = _unpacked(past.first_grid) + sources
-            self.counters.count_reveals(revealed, ticket.client, _unpacked(past.missed))
-            return self._grant(visitor, ticket, "grid", purpose)
+            return self._token(ticket, receipt, "grid", purpose)
         # People slip on a tile or two. An answer further off says nothing about any one picture.
         missed = wrong if 0 < len(wrong) <= MOST_MISSES_A_GRID else _unpacked(past.missed)
         history = History(
@@ -176,10 +221,8 @@ class ChallengeFlow:
             first_right=not (unfinished and wrong),
             missed=_packed(missed, MOST_MISSES_A_GRID),
         )
-        sealed, _ = self._histories.issue(
-            visitor, ticket.era, self._settings.challenge_seconds, history=history
-        )
-        return NoPass(unfinished, sealed)
+        expires_at = receipt.spent_at + self._settings.challenge_seconds
+        return NoPass(unfinished, self._histories.exchange(ticket, expires_at, history=history))
 
     def verify(self, secret: str, token: str, sitekey: str = "", retry_key: str | None = None) -> Token:
         """Spend a token. Only its own site can, so a refusal for any other cause leaves it whole."""
@@ -193,14 +236,20 @@ class ChallengeFlow:
                 raise RefusedError(Reason.SITEKEY_MISMATCH)
             if not token:
                 raise RefusedError(Reason.MISSING_TOKEN)
-            ticket = self._tokens.open(token)
+            ticket = self._tokens.open(token) or self._unjudged.open(token)
             if ticket is None or ticket.sitekey != site.sitekey or not site.allows(ticket.hostname):
                 raise RefusedError(Reason.INVALID_TOKEN)
             if ticket.expired:
                 raise RefusedError(Reason.EXPIRED_TOKEN)
-            if not spend(connection, ticket, retry_key):
+            if not spend(connection, ticket, retry_key if isinstance(ticket, Token) else None):
                 raise RefusedError(Reason.ALREADY_VERIFIED)
-        return ticket
+            if isinstance(ticket, Token):
+                return ticket
+            record = self._take_free_pass(connection, site, ticket.client, scored=True)
+        # A low score must not come with success, which is all that a reCAPTCHA v2 client reads.
+        if not record.passes:
+            raise LowScoreError(record.value, ticket.action)
+        return ticket.as_free_pass(record.value)
 
     def begin_proof(self, visitor: Visitor, work: Work) -> ProofOfWork:
         """It costs what a grid does, which bounds the hashes that junk answers can make the server try."""
@@ -228,6 +277,8 @@ class ChallengeFlow:
             raise RefusedError(Reason.TOO_SOON, retry_after=int(ticket.ready_at - time.time()) + 1)
         with self._engine.begin() as connection:
             site = _site_of(connection, visitor)
+            if earlier := find_receipt(connection, ticket, purpose.request):
+                return self._token(ticket, earlier, "proof", purpose)
             quotas = ProofQuotas(site, ticket.client)
             quotas.check(connection)
             redeem(connection, ticket)
@@ -235,11 +286,13 @@ class ChallengeFlow:
             work.solution
         ):
             raise RefusedError(Reason.WRONG_SOLUTION)
+        receipt = Receipt(purpose.request, time.time())
         with self._engine.begin() as connection:
+            keep_receipt(connection, ticket, receipt)
             Limits(site.sitekey, ticket.client, site.level).count_pass(connection)
             quotas.use(connection)
         self.counters.count(visitor.sitekey, recipe_id=0, proofs=1)
-        return self._grant(visitor, ticket, "proof", purpose)
+        return self._token(ticket, receipt, "proof", purpose)
 
     def has_pictures(self, site: Site) -> bool:
         with suppress(RefusedError), self._engine.connect() as connection:
@@ -260,8 +313,8 @@ class ChallengeFlow:
         site = _site_of(connection, visitor)
         return site, _grid_difficulty(connection, site, self._pool.sampler(connection, site).supply)
 
-    def _new_work(self, visitor: Visitor, era: int, terms: Terms) -> ProofOfWork:
-        hashes = round(self._settings.grid_hashes * terms.work)
+    def _new_work(self, visitor: Visitor, era: int, multiple: float) -> ProofOfWork:
+        hashes = round(self._settings.grid_hashes * multiple)
         # It outlives a grid, since the widget does the next one while the visitor chooses.
         sealed, ticket = self._works.issue(visitor, era, self._settings.challenge_seconds + 60, hashes=hashes)
         return ProofOfWork.costing(hashes, sealed, "sha256", ticket.nonce)
@@ -287,10 +340,19 @@ class ChallengeFlow:
             raise RefusedError(Reason.MORE_WORK)
         return after
 
-    def _grant(self, visitor: Visitor, challenge: Ticket, route: Route, purpose: Purpose) -> Pass:
-        details = {"issued_at": challenge.issued_at, "action": purpose.action, "cdata": purpose.cdata}
-        sealed, _ = self._tokens.issue(visitor, challenge.era, purpose.seconds, route=route, **details)
-        return Pass(sealed, purpose.seconds)
+    def _free_passes(self, site: Site, client: Client) -> FreePasses:
+        return FreePasses(self._settings, site.sitekey, client)
+
+    def _take_free_pass(self, connection: Connection, site: Site, client: Client, *, scored: bool) -> Record:
+        if site.puzzle != "auto":
+            return Record.SUSPECT
+        record = self._free_passes(site, client).take(connection, can_show_grid=not scored)
+        self.counters.count(site.sitekey, recipe_id=0, free_passes=record.passes)
+        return record
+
+    def _token(self, paid: Ticket, receipt: Receipt, route: Route, purpose: Purpose) -> Pass:
+        score = _SCORES[route] if purpose.scored else None
+        return _grant(self._tokens, paid, receipt, purpose, route=route, cdata=purpose.cdata, score=score)
 
     def _count_answer(self, ticket: GridTicket, *, right: bool, passed: bool, unfinished: bool) -> None:
         seconds = time.time() - ticket.expires_at + self._settings.challenge_seconds
@@ -304,6 +366,15 @@ class ChallengeFlow:
             first_passes=ticket.first_try and right,
             **{solve_bin(seconds): passed},
         )
+        if passed:
+            revealed = _unpacked(ticket.history.first_grid + ticket.sources)
+            self.counters.count_reveals(revealed, ticket.client, _unpacked(ticket.history.missed))
+
+
+def _grant(seal: Seal[Any], paid: Ticket, receipt: Receipt, purpose: Purpose, **fields: Any) -> Pass:
+    expires_at = receipt.spent_at + purpose.seconds
+    token = seal.exchange(paid, expires_at, action=purpose.action, **fields)
+    return Pass(token, round(expires_at - time.time()))
 
 
 def _site_of(connection: Connection, visitor: Visitor) -> Site:

@@ -19,12 +19,12 @@ from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 from captcha_server.challenges.traffic import HOUR
 from captcha_server.challenges.visitors import Client
-from captcha_server.settings import Settings
+lazy from captcha_server.challenges.ways_in import ways_in as ways_in
 
 _FREE_FAILURES = 2
 _NETWORK_FAILURES_AT_ONE_GRID, _SITE_FAILURES_AT_ONE_GRID = 24, 50
-_SITE_SECONDS_A_FAILURE = 15
-_FORGIVEN_A_CLIENT, _FORGIVEN_A_CROWD = 2, 3
+SITE_SECONDS_A_FAILURE = 15
+_FORGIVEN_A_CLIENT, FORGIVEN_A_CROWD = 2, 3
 _CLIENT_BURST = 600
 _CLIENT_GRIDS_A_DOUBLING, _CROWD_GRIDS_A_DOUBLING = 100, 1000
 _MOST_DOUBLINGS, _MOST_DOUBLINGS_IN_A_FLOOD = 5, 7
@@ -61,6 +61,15 @@ class _Measure(NamedTuple):
         return (self.site,) if levels[self.network] > self.network_share else ()
 
 
+def failure_buckets(client: Client) -> tuple[Bucket, Bucket]:
+    """The recent failures of a client and of its network."""
+    # Keys begin with their owner, so that one owner's rows share a page.
+    return (
+        Bucket(f"{client.address} failures", seconds_a_unit=60, capacity=30),
+        Bucket(f"{client.network} network failures", seconds_a_unit=30, capacity=60),
+    )
+
+
 class Limits:
     """The limits on one client's grids at one site.
 
@@ -69,11 +78,9 @@ class Limits:
 
     def __init__(self, sitekey: str, client: Client, difficulty: Difficulty) -> None:
         self._difficulty = difficulty
-        # Keys begin with their owner, so that one owner's rows share a page.
         self._failures = _Measure(
-            Bucket(f"{client.address} failures", seconds_a_unit=60, capacity=30),
-            Bucket(f"{client.network} network failures", seconds_a_unit=30, capacity=60),
-            Bucket(f"{sitekey} failures", _SITE_SECONDS_A_FAILURE, capacity=120),
+            *failure_buckets(client),
+            Bucket(f"{sitekey} failures", SITE_SECONDS_A_FAILURE, capacity=120),
             client_share=8,
             network_share=_NETWORK_FAILURES_AT_ONE_GRID,
         )
@@ -101,7 +108,7 @@ class Limits:
 
     def count_pass(self, connection: Connection, grids: int = 1) -> None:
         """Two grids earn twice as much, or a crowd that was stepped up would fail too often to step down."""
-        forgiven = _FORGIVEN_A_CLIENT, _FORGIVEN_A_CROWD, _FORGIVEN_A_CROWD
+        forgiven = _FORGIVEN_A_CLIENT, FORGIVEN_A_CROWD, FORGIVEN_A_CROWD
         add_units(connection, {b: -grids * n for b, n in zip(self._failures.buckets, forgiven, strict=True)})
 
     def _terms(self, levels: dict[Bucket, float]) -> Terms:
@@ -140,39 +147,7 @@ class ProofQuotas:
 
     def _refuse_excess(self, levels: dict[Bucket, float]) -> None:
         if not self._is_open:
-            raise RefusedError(Reason.QUOTA_SPENT)
+            raise RefusedError(Reason.NO_PROOF_ROUTE)
         wait = max(level * bucket.seconds_a_unit - HOUR for bucket, level in levels.items())
         if wait > 0:
             raise RefusedError(Reason.QUOTA_SPENT, retry_after=math.ceil(wait))
-
-
-class WayIn(NamedTuple):
-    """What a token costs a patient bot with many addresses, on an otherwise idle site."""
-
-    name: str
-    core_seconds: float
-    tokens_an_hour: float
-
-
-_GUESSING = 0.0022
-_SHA256_A_SECOND, _ARGON2_SECONDS = 31e6, 0.0085  # Native code on one core, from benchmarks/abuse.py.
-
-
-def ways_in(settings: Settings, site: Site, difficulty: Difficulty, solver_rate: float | None) -> list[WayIn]:
-    """The cheapest first. A solver's model is not counted, since it need score each tile only once."""
-    grids = 1 if difficulty.one_grid_until >= 0 else 2
-    ways = []
-    for name, rate in (("Guessing", _GUESSING), ("The audit's best solver", solver_rate)):
-        if rate:
-            passing = rate**grids
-            failures_an_attempt = 1 - _FORGIVEN_A_CROWD * grids * passing
-            attempts = (
-                HOUR / _SITE_SECONDS_A_FAILURE / failures_an_attempt if failures_an_attempt > 0 else math.inf
-            )
-            ways.append(
-                WayIn(name, grids * settings.grid_hashes / _SHA256_A_SECOND / passing, attempts * passing)
-            )
-    if site.proof_route:
-        seconds = settings.proof_hashes * site.level.proof_work * _ARGON2_SECONDS
-        ways.append(WayIn("The route without pictures", seconds, site.level.proofs_a_site))
-    return sorted(ways, key=lambda way: way.core_seconds)

@@ -17,6 +17,8 @@ class Reason(StrEnum):
     MORE_WORK = "more-work"
     TOO_SOON = "too-soon"
     QUOTA_SPENT = "quota-spent"
+    NO_PROOF_ROUTE = "no-proof-route"
+    GRID_REQUIRED = "grid-required"
     DATABASE_UNAVAILABLE = "database-unavailable"
     INTERNAL_ERROR = "internal-error"
 
@@ -34,3 +36,11 @@ class RefusedError(Exception):
     def __init__(self, reason: Reason, retry_after: int | None = None) -> None:
         super().__init__(reason)
         self.reason, self.retry_after = reason, retry_after
+
+
+class LowScoreError(RefusedError):
+    """A reCAPTCHA v3 token of a visitor who would have been shown a grid."""
+
+    def __init__(self, score: float, action: str) -> None:
+        super().__init__(Reason.GRID_REQUIRED)
+        self.score, self.action = score, action

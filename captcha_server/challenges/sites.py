@@ -42,7 +42,11 @@ _SITES = select(
 _BY_SITEKEY = Prepared(lambda _: _SITES.where(sites.c.sitekey == bindparam("sitekey")))
 _BY_SECRET = Prepared(lambda _: _SITES.where(sites.c.secret_digest == bindparam("digest")))
 _DIFFICULTIES_IN_USE = Prepared(
-    lambda _: select(sites.c.difficulty).where(sites.c.sitekey != DEMO_SITEKEY).distinct()
+    lambda _: (
+        select(sites.c.difficulty)
+        .where(sites.c.sitekey != DEMO_SITEKEY, sites.c.pictures == "own")
+        .distinct()
+    )
 )
 
 
@@ -154,6 +158,7 @@ def site_by_secret(connection: Connection, secret: str) -> Site | None:
 
 
 def strictest_difficulty(connection: Connection) -> str:
+    """The strictest among the sites that show the operator's own pictures."""
     in_use = [difficulty for (difficulty,) in _DIFFICULTIES_IN_USE.rows(connection)]
     return str(max(in_use, key=list(DIFFICULTIES).index, default=DEFAULT_DIFFICULTY))
 

@@ -8,7 +8,7 @@ clock is found to be earlier than a time whose tickets were forgotten, a new era
 import base64
 import secrets
 import time
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -24,7 +24,7 @@ from captcha_server.db.upserts import dialect_insert
 
 _CLOCK_SKEW_SECONDS = 600
 
-Route = Literal["grid", "proof", "test"]
+Route = Literal["grid", "proof", "free", "test"]
 
 
 class Ticket(msgspec.Struct, frozen=True, array_like=True, kw_only=True):
@@ -88,6 +88,31 @@ class Token(Ticket, frozen=True, kw_only=True):
     route: Route
     action: str = ""
     cdata: str = ""
+    score: float | None = None
+    """Only reCAPTCHA v3's tokens have one."""
+
+
+class UnjudgedToken(Ticket, frozen=True, kw_only=True):
+    """reCAPTCHA v3's token, which becomes a free pass or a refusal when it is verified.
+
+    Pages ask for many that they never use, and those must not use up their visitor's free passes.
+    """
+
+    client: Client
+    action: str
+
+    def as_free_pass(self, score: float) -> Token:
+        shared = {name: getattr(self, name) for name in Ticket.__struct_fields__}
+        return Token(**shared, route="free", action=self.action, score=score)
+
+
+class Receipt(NamedTuple):
+    """What is kept with a spent ticket, so that a request whose reply was lost can get the same reply."""
+
+    request: str
+    """A digest of the request, or empty if it is not to be repeated."""
+    spent_at: float
+    unfinished: bool = False
 
 
 class Seal[Kind: Ticket]:
@@ -106,7 +131,17 @@ class Seal[Kind: Ticket]:
         ticket = self._kind(
             sitekey=visitor.sitekey, hostname=visitor.hostname, expires_at=expires_at, nonce=nonce, **fields
         )
-        return _as_text(self._cipher.encrypt(msgspec.msgpack.encode(ticket), None)), ticket
+        return self._sealed(ticket), ticket
+
+    def exchange(self, earlier: Ticket, expires_at: float, **fields: Any) -> str:
+        """The ticket that a spent one earns. The same arguments give the same ticket, which works once."""
+        if expires_at <= time.time():
+            raise RefusedError(Reason.EXPIRED_CHALLENGE)
+        same = {name: getattr(earlier, name) for name in ("sitekey", "hostname", "issued_at")}
+        return self._sealed(self._kind(expires_at=expires_at, nonce=f"{earlier.nonce}+", **same, **fields))
+
+    def _sealed(self, ticket: Kind) -> str:
+        return _as_text(self._cipher.encrypt(msgspec.msgpack.encode(ticket), None))
 
     def open(self, text: str) -> Kind | None:
         try:
@@ -149,10 +184,8 @@ def spend(connection: Connection, ticket: Ticket, retry_key: str | None = None) 
 
     The primary key decides. The caller commits.
     """
-    key = {"expires_at": ticket.expires_at, "nonce": ticket.nonce}
-    values = key | {"retry_key": retry_key, "era": ticket.era, "now": min(time.time(), ticket.expires_at)}
-    return bool(_SPEND.rows(connection, values)) or (
-        retry_key is not None and connection.scalar(select(spent.c.retry_key).filter_by(**key)) == retry_key
+    return _insert(connection, ticket, retry_key) or (
+        retry_key is not None and _kept_with(connection, ticket) == retry_key
     )
 
 
@@ -160,6 +193,44 @@ def redeem(connection: Connection, ticket: Ticket) -> None:
     """Spend a visitor's ticket, or refuse one that was used before."""
     if not spend(connection, ticket):
         raise RefusedError(Reason.ALREADY_ANSWERED)
+
+
+def redeem_repeatably(connection: Connection, ticket: Ticket, receipt: Receipt) -> Receipt:
+    """Spend a ticket and return this receipt, or the earlier one if the same request has spent it."""
+    if _insert(connection, ticket, _receipt_text(receipt)):
+        return receipt
+    if earlier := find_receipt(connection, ticket, receipt.request):
+        return earlier
+    raise RefusedError(Reason.ALREADY_ANSWERED)
+
+
+def keep_receipt(connection: Connection, ticket: Ticket, receipt: Receipt) -> None:
+    """Add a receipt to a ticket that had to be spent before its outcome was known."""
+    connection.execute(spent.update().filter_by(**_key(ticket)).values(retry_key=_receipt_text(receipt)))
+
+
+def find_receipt(connection: Connection, ticket: Ticket, request: str) -> Receipt | None:
+    kept = request and _kept_with(connection, ticket)
+    receipt = msgspec.json.decode(kept, type=Receipt) if kept else None
+    return receipt if receipt and receipt.request == request else None
+
+
+def _receipt_text(receipt: Receipt) -> str | None:
+    return msgspec.json.encode(receipt).decode() if receipt.request else None
+
+
+def _key(ticket: Ticket) -> dict[str, Any]:
+    return {"expires_at": ticket.expires_at, "nonce": ticket.nonce}
+
+
+def _insert(connection: Connection, ticket: Ticket, kept: str | None) -> bool:
+    values = {"retry_key": kept, "era": ticket.era, "now": min(time.time(), ticket.expires_at)}
+    return bool(_SPEND.rows(connection, _key(ticket) | values))
+
+
+def _kept_with(connection: Connection, ticket: Ticket) -> str | None:
+    kept: str | None = connection.scalar(select(spent.c.retry_key).filter_by(**_key(ticket)))
+    return kept
 
 
 def current_era(connection: Connection) -> int:

@@ -19,7 +19,7 @@ class Slot(NamedTuple):
     hour: int
     sitekey: str
     recipe_id: int
-    """0 on the route without pictures."""
+    """0 for free passes and for the route without pictures."""
 
 
 class Totals(Counter[str]):

@@ -8,7 +8,7 @@ import msgspec
 from flask import Response, request
 from werkzeug.exceptions import BadRequest
 
-from captcha_server.challenges.refusals import Reason, RefusedError
+from captcha_server.challenges.refusals import LowScoreError, Reason, RefusedError
 from captcha_server.challenges.tickets import Token
 from captcha_server.web.api import api_blueprint, json_body, json_reply
 from captcha_server.web.install import install
@@ -29,7 +29,7 @@ def success_reply(token: Token, protocol: Protocol) -> dict[str, object]:
     issued = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(token.issued_at))
     reply = {"success": True, "challenge_ts": issued, "hostname": token.hostname, "route": token.route}
     extras = {"action": token.action, "cdata": token.cdata} if protocol is TURNSTILE else {}
-    return reply | extras | {"error-codes": []}
+    return reply | extras | _scored(protocol, token.score, token.action) | {"error-codes": []}
 
 
 def refusal_reply(reason: Reason, protocol: Protocol) -> dict[str, object]:
@@ -37,11 +37,23 @@ def refusal_reply(reason: Reason, protocol: Protocol) -> dict[str, object]:
     return {"success": False, "error-codes": [protocol.codes.get(reason, reason)]}
 
 
+def _scored(protocol: Protocol, score: float | None, action: str) -> dict[str, object]:
+    """reCAPTCHA v3's fields. To hCaptcha's clients a high score means a bot, so they get none."""
+    if score is None or protocol is not RECAPTCHA:
+        return {}
+    return {"score": score, "action": action} if action else {"score": score}
+
+
 def _protocol() -> Protocol:
     return _BY_PATH[str(request.url_rule)]
 
 
-blueprint = api_blueprint("siteverify", lambda reason, _: json_reply(refusal_reply(reason, _protocol())))
+def _refuse(reason: Reason, error: Exception) -> Response:
+    scored = _scored(_protocol(), error.score, error.action) if isinstance(error, LowScoreError) else {}
+    return json_reply(refusal_reply(reason, _protocol()) | scored)
+
+
+blueprint = api_blueprint("siteverify", _refuse)
 
 
 def siteverify() -> Response:

@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
-lazy from captcha_server.scenes.names import OBJECTS, questions
 
-from captcha_server.challenges.sites import add_site, parse_hostname, remove_site
+from captcha_server.challenges.sites import add_site, change_site, parse_hostname, remove_site
 from captcha_server.challenges.tickets import Seal, Token
 from captcha_server.challenges.visitors import Visitor
 from captcha_server.corpus.editing import remove_sources
@@ -12,6 +11,7 @@ from captcha_server.db.schema import buckets, sources, spent, tiles
 from captcha_server.pool.supplies import DEMO
 from tests.support.pools import add_pictures, rows, stock_plain_scenes, stock_without_noise
 from tests.support.visits import Visit
+lazy from captcha_server.scenes.names import OBJECTS, questions
 
 HOST = "example.com"
 
@@ -148,5 +148,5 @@ def test_private_pictures_get_the_terms_of_the_strictest_site_that_relies_on_the
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
     assert easy.answer(easy.grid())["unfinished"]
-    remove_site(engine, strict.sitekey)
+    change_site(engine, strict.sitekey, pictures="scenes")
     assert "token" in easy.answer(easy.grid())

@@ -5,7 +5,7 @@ import pytest
 
 from captcha_server.challenges.grids import Sampler
 from captcha_server.corpus.editing import remove_sources
-from captcha_server.db.schema import Corpus
+from captcha_server.pool.supplies import OWN
 from tests.support.pools import add_pictures, stock_without_noise
 
 
@@ -16,7 +16,7 @@ def grids(engine):
     stock_without_noise(engine)
     remove_sources(engine, "bee", ["0.png", "1.png", "2.png"])
     with engine.connect() as connection:
-        sampler = Sampler.load(connection, Corpus.OWN)
+        sampler = Sampler.load(connection, OWN)
     rng = random.Random(0)
     return [sampler.draw(rng) for _ in range(20_000)]
 

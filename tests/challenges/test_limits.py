@@ -166,8 +166,8 @@ def test_site_options_take_effect_at_once_and_a_contact_cannot_run_a_script(visi
     cli("site", "set", sitekey, "--difficulty", "Strict", "--contact", "help@example.com")
     assert json.loads(cli("site", "set", sitekey, "--no-proof-route").stdout)["difficulty"] == "strict"
     offer = visit.ask("puzzle")
-    assert offer["contact"] == "mailto:help@example.com"
-    assert visit.ask("proof", **solved(offer["task"])) == {"error": "quota-spent"}
+    assert (offer["contact"], offer["proof_route"]) == ("mailto:help@example.com", False)
+    assert visit.ask("proof", **solved(offer["task"])) == {"error": "no-proof-route"}
     assert visit.grid()["steps"] == 2
     assert (
         "A contact is" in cli("site", "set", sitekey, "--contact", "javascript:alert(1)", fails=True).stderr

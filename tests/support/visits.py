@@ -38,7 +38,9 @@ class Visit:
         return Visit(self.engine, self.post, secret=self.secret, address=address, **self.asking)
 
     def ask(self, path, **fields):
-        return self.post(f"/widget/{path}", self.asking | fields, self.address)
+        """A refusal is cut down to its reason."""
+        reply = self.post(f"/widget/{path}", self.asking | fields, self.address)
+        return {"error": reply["error"]} if "error" in reply else reply
 
     def work(self):
         return solved(self.ask("puzzle")["task"])
@@ -60,6 +62,11 @@ class Visit:
     def token(self, history="", **fields):
         reply = self.answer(self.grid(history=history), **fields)
         return reply.get("token") or self.answer(self.grid(history=reply["history"]), **fields)["token"]
+
+    def free_pass(self, **fields):
+        """The token, or None if the visitor is to get a grid."""
+        offer = self.ask("puzzle", **fields)
+        return self.ask("free-pass", **solved(offer["task"]), **fields)["token"] if offer["free"] else None
 
     def verify(self, token, path="/siteverify", **fields):
         return self.post(path, {"secret": self.secret, "response": token} | fields, self.address)

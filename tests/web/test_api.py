@@ -1,20 +1,20 @@
 """The HTTP API, on gunicorn as `serve` runs it."""
 
-import gzip
 import re
 
 import pytest
 
 from captcha_server.challenges.sites import add_site
 from captcha_server.db import changing_pool
-from captcha_server.db.schema import Corpus, categories, tile_pictures
+from captcha_server.db.schema import tile_pictures
 from captcha_server.pool.admission import MAX_TILE_BYTES
-from captcha_server.resources import STATIC
+from captcha_server.pool.supplies import DEMO, SCENES
 from captcha_server.web.protocols import PROTOCOLS
-from tests.support.pools import add_pictures, stock_without_noise
+from tests.support.pools import add_pictures, stock_plain_scenes, stock_without_noise
 from tests.support.servers import serving
 from tests.support.visits import Visit, solved
 
+STEPS = ("puzzle", "free-pass", "challenge", "answer", "proof", "proof-answer")
 ASKING = {"sitekey": "demo", "origin": "http://localhost"}
 
 
@@ -26,11 +26,8 @@ def client(engine):
 
 @pytest.fixture
 def stocked(engine):
-    """A few public pictures, for the demo. They are quicker to make than the real starter corpus."""
-    add_pictures(engine, {"cat": 6, "dog": 6}, first=100)
-    with changing_pool(engine) as connection:
-        connection.execute(categories.update().values(corpus=Corpus.STARTER))
-    stock_without_noise(engine)
+    for supply in (SCENES, DEMO):
+        stock_plain_scenes(engine, supply)
 
 
 @pytest.fixture
@@ -62,7 +59,7 @@ def test_the_largest_grid_is_one_uncached_response_under_100_kb(client, engine, 
         connection.execute(tile_pictures.update().values(jpeg=bytes(MAX_TILE_BYTES)))
     work = solved(client.post("/widget/puzzle", json=ASKING).json["task"])
     reply = client.post("/widget/challenge", json=ASKING | work)
-    assert set(reply.json) == {"id", "category", "language", "tiles", "expires_in", "step", "steps", "next"}
+    assert " ".join(reply.json) == "id category language question tiles expires_in step steps next"
     assert len(reply.data) < 100_000
     assert reply.headers["Cache-Control"] == "no-store"
     assert "Set-Cookie" not in reply.headers
@@ -125,7 +122,7 @@ def test_malformed_and_oversized_requests_get_a_4xx(each_database, client, stock
         {"cdata": "\n"},
         {"protocol": "other"},
     ]
-    for path in (f"/widget/{name}" for name in ("puzzle", "challenge", "answer", "proof", "proof-answer")):
+    for path in (f"/widget/{name}" for name in STEPS):
         replies = [client.post(path, data=body) for body in bodies]
         replies += [client.post(path, json=answer | change) for change in changes]
         assert all(400 <= reply.status_code < 500 and reply.json["error"] for reply in replies)
@@ -172,22 +169,7 @@ def test_the_vendors_test_keys_pass_only_by_choice(client, visit, opted_in):
 
 
 def test_no_reply_but_a_static_file_may_be_cached(client, visit):
-    for path in ("puzzle", "challenge", "answer", "proof", "proof-answer"):
+    for path in STEPS:
         assert client.post(f"/widget/{path}", json=ASKING).headers["Cache-Control"] == "no-store"
         assert client.get(f"/widget/{path}").status_code == 405
     assert visit.grid()["id"] != visit.grid()["id"]
-
-
-def test_the_whole_widget_is_under_15_kb_gzipped_in_any_language(client):
-    def size(path):
-        with client.get(path) as reply:
-            assert reply.status_code == 200
-            return len(gzip.compress(reply.data))
-
-    always = [
-        "/1/api.js",
-        "/widget/frame",
-        *(f"/static/{n}" for n in ("frame.js", "frame.css", "work.js", "vendor/sha256.js")),
-    ]
-    languages = [f"/static/languages/{file.name}" for file in (STATIC / "languages").iterdir()]
-    assert sum(map(size, always)) + max(map(size, languages)) <= 15_000

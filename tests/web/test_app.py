@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from captcha_server.challenges.sites import add_site
+from captcha_server.tasks.presence import report_presence
 from captcha_server.web import proxies
 
 TURNSTILE, RECAPTCHA = "/turnstile/v0/siteverify", "/recaptcha/api/siteverify"
@@ -67,3 +68,17 @@ def test_an_untrusted_proxy_is_named_in_the_log_and_the_dashboard(
     app.extensions["install"].flow.counters.flush()
     assert reply.status_code == 200
     assert ["CAPTCHA_TRUSTED_PROXIES" in text for text in (caplog.text, operator.get(""))] == [noticed] * 2
+
+
+def test_a_refusal_says_what_the_site_still_offers(app, engine, settings):
+    site, _ = add_site(engine, ["example.com"], contact="help@example.com", proof_route=False)
+    left = {"contact": "mailto:help@example.com", "proof_route": False}
+
+    def refusal(origin="https://example.com", sitekey=site.sitekey):
+        return app.test_client().post("/widget/puzzle", json={"sitekey": sitekey, "origin": origin}).json
+
+    assert refusal(sitekey="unknown") == {"error": "invalid-sitekey"}
+    assert refusal(origin="https://example.org") == {"error": "hostname-not-allowed"} | left
+    assert refusal() == {"error": "pool-empty", "preparing": False} | left
+    report_presence(engine, settings)
+    assert refusal() == {"error": "pool-empty", "preparing": True} | left
