@@ -5,10 +5,8 @@ import os
 import warnings
 
 import django
-from captcha_server.web.front import Front
 from django.conf import settings
 
-os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"  # Its views run on the event loop, as ours do.
 logging.disable(logging.WARNING)  # It warns of its test mode in every process.
 warnings.simplefilter("ignore", RuntimeWarning)
 settings.configure(
@@ -47,7 +45,7 @@ urlpatterns = [
     urls.path("captcha/", urls.include("captcha.urls")),
     urls.path("submit", lambda request: http.JsonResponse({"success": Form(request.POST).is_valid()})),
 ]
-application = Front(get_wsgi_application(), is_quick=lambda path: True)
+application = get_wsgi_application()
 
 if __name__ == "__main__":
     call_command("migrate", verbosity=0)

@@ -11,6 +11,7 @@ from captcha_server.challenges.sites import add_site
 from captcha_server.challenges.traffic import Slot, add_traffic, solve_bin, this_hour
 from captcha_server.db import schema
 from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.supplies import OWN
 
 TILES_A_SOURCE, _TILE_BYTES = 5, 4500
 
@@ -48,7 +49,7 @@ def fill_pool(engine: Engine, count: int, rng: random.Random, categories: int = 
                 for n, source in enumerate(sources)
             ]
             connection.execute(schema.tile_pictures.insert(), pictures)
-    store_verdict(engine, 1, Verdict(True, 0, FULL_SAMPLE, ""))
+    store_verdict(engine, OWN, 1, Verdict(True, 0, FULL_SAMPLE, ""))
 
 
 def fill_traffic(engine: Engine, attempts: int, rng: random.Random) -> None:
