@@ -6,11 +6,11 @@ import msgspec
 from captcha_server.cli.setting_flags import given_settings, setting_flags
 from captcha_server.cli.shared import echo_json, json_option, open_install, open_install_or_blank
 from captcha_server.recipes import DEFAULT_ATTACK, PRESETS, vary
-lazy from captcha_server.audit.approval import read_verdicts
+lazy from captcha_server.audit.approval import Verdict, read_verdicts
 lazy from captcha_server.challenges.sites import listed_site
 lazy from captcha_server.pool import recipe_book
 lazy from captcha_server.pool.recipe_book import activate_recipe, find_recipe, save_recipe
-lazy from captcha_server.pool.supplies import default_supply
+lazy from captcha_server.pool.supplies import FOR_SITES, default_supply
 
 
 @click.group()
@@ -25,13 +25,14 @@ def list_recipes(as_json: bool) -> None:
     engine, _ = open_install_or_blank()
     active = recipe_book.active_recipe(engine)
     with engine.connect() as connection:
-        verdicts = read_verdicts(connection, default_supply(connection))
-    approvals = {key: "passed" if verdict.passed else "failed" for key, verdict in verdicts.items()}
+        by_supply = {supply: read_verdicts(connection, supply) for supply in FOR_SITES["own"]}
+        default = default_supply(connection)
     rows = [
         {
             "recipe": str(saved),
             "active": saved == active,
-            "gate": approvals.get(saved.id, "untried"),
+            "gate": _approval(by_supply[default].get(saved.id)),
+            "approval": {supply.corpus: _approval(each.get(saved.id)) for supply, each in by_supply.items()},
             **msgspec.to_builtins(saved.recipe),
         }
         for saved in recipe_book.list_recipes(engine)
@@ -42,7 +43,8 @@ def list_recipes(as_json: bool) -> None:
     for row in rows:
         click.echo(
             f"{'*' if row['active'] else ' '} {row['recipe']:<24} {row['attack']['name']:<7} "
-            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:<4g} approval {row['gate']}"
+            f"alpha {row['alpha']:<5g} epsilon {row['epsilon']:<4g} "
+            f"approval {row['approval']['scenes']} on scenes, {row['approval']['own']} on your pictures"
         )
 
 
@@ -70,3 +72,7 @@ def activate(name: str, sitekey: str | None) -> None:
     saved = find_recipe(engine, name)
     activate_recipe(engine, saved, sitekey and listed_site(engine, sitekey).sitekey)
     click.echo(f"Activated {saved}. The present tiles serve until it is approved and has enough of its own.")
+
+
+def _approval(verdict: Verdict | None) -> str:
+    return "untried" if verdict is None else "passed" if verdict.passed else "failed"

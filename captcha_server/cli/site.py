@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
 lazy from captcha_server.challenges import sites
+lazy from captcha_server.operations.site_verdicts import SiteVerdict, read_state
 
 
 def _site_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -30,7 +32,7 @@ def _site_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--difficulty",
             type=click.Choice(list(DIFFICULTIES), case_sensitive=False),
-            help="Normal at first.",
+            help="Normal at first. Your own pictures get the strictest that any of their sites has.",
         ),
     ):
         command = option(command)
@@ -72,13 +74,12 @@ def set_options(sitekey: str, **options: Any) -> None:
 @site.command("list")
 @json_option
 def list_sites(as_json: bool) -> None:
-    """Show each site's sitekey, difficulty and hostnames."""
-    listed = sites.list_sites(open_install()[0])
+    """Show each site's sitekey, difficulty and hostnames, and whether it is protected."""
+    verdicts = read_state(*open_install()).verdicts
     if as_json:
-        echo_json([vars(site) for site in listed])
+        echo_json([vars(verdict.site) | {"verdict": _as_json(verdict)} for verdict in verdicts])
     else:
-        lines = [f"{site.sitekey}  {site.difficulty:<6}  {', '.join(site.hostnames)}" for site in listed]
-        click.echo("\n".join(lines) or "No sites yet. `site add HOSTNAME` registers one.")
+        click.echo("\n".join(map(_as_text, verdicts)) or "No sites yet. `site add HOSTNAME` registers one.")
 
 
 @site.command()
@@ -87,3 +88,24 @@ def remove(sitekey: str) -> None:
     """Remove a site. Its keys, challenges and tokens stop working at once."""
     sites.remove_site(open_install(changing=True)[0], sitekey)
     click.echo(f"Removed {sitekey}.")
+
+
+def _as_text(verdict: SiteVerdict) -> str:
+    """A terminal gets a paragraph. A script gets one line for each site, with the verdict after a tab."""
+    listed = f"{verdict.site.sitekey}  {verdict.site.difficulty:<6}  {', '.join(verdict.site.hostnames)}"
+    if not sys.stdout.isatty():
+        return f"{listed}\t{verdict}"
+    return f"{listed}\n{click.wrap_text(str(verdict), initial_indent='  ', subsequent_indent='  ')}"
+
+
+def _as_json(verdict: SiteVerdict) -> dict[str, Any]:
+    return {
+        "level": verdict.level,
+        "text": str(verdict),
+        "serving": bool(verdict.recipe),
+        "pictures": verdict.recipe and verdict.pool.supply.corpus,
+        "recipe": verdict.recipe and str(verdict.recipe),
+        "difficulty": verdict.difficulty,
+        "solver_rate": verdict.solver_rate,
+        "next_step": verdict.next_step.text,
+    }

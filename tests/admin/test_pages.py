@@ -62,7 +62,7 @@ def test_traffic_is_counted_by_site_and_recipe(each_database, app, engine, opera
         (f"?site={visit.asking['sitekey']}&recipe=1&days=1", 5),
         ("?site=demo&days=365", 0),
     ):
-        assert f"Grids shown</dt><dd>{shown}<" in operator.get(query)
+        assert (f"Grids shown</dt><dd>{shown}<" if shown else "No challenges") in operator.get(query)
 
 
 def test_the_median_time_is_read_from_the_bins():
@@ -74,7 +74,7 @@ def test_the_overview_warns_of_hard_tiles_and_an_exposed_corpus(engine, operator
     assert not re.search("first tries were right|too exposed", operator.get(""))
     with engine.begin() as connection:
         counts = Totals(grids=200, answers=200, failures=150, passes=50, first_tries=100, first_passes=30)
-        add_traffic(connection, {Slot(this_hour(), "gone", 1): counts})
+        add_traffic(connection, {Slot(this_hour(), visit.asking["sitekey"], 1): counts})
     page = operator.get("")
     assert "Only 30% of this week" in page
     assert "too exposed" in page
@@ -183,8 +183,13 @@ def test_recipes_are_compared_activated_by_site_and_rolled_back(each_database, e
         None,
         vary(default.recipe, {"alpha": 0}),
     )
-    operator.post("recipes", back="")
+    assert "The tiles of default:1 are ready" in operator.get("recipes")
+    form = operator.hidden_fields("recipes", "Roll back to default:1")
+    operator.post("recipes", **form, back="")
     assert active_recipe(engine) == default
+    assert "The tiles of grey:1 must first be made again for your pictures" in operator.get("recipes")
+    another_tab = form | {"form_id": "1.other"}
+    assert "changed elsewhere" in operator.post("recipes", 422, **another_tab, back="").text
     assert rows(engine, select(changes.c.author, changes.c.text))[-1] == (
         "ada",
         "Rolled all sites back to default:1.",

@@ -4,7 +4,10 @@ import html
 import re
 
 from argon2 import PasswordHasher
+from markupsafe import Markup
 
+from captcha_server.audit.records import store_report
+from captcha_server.audit.report import Rate, Report, Result
 from captcha_server.operations.accounts import add_user
 
 PASSWORD = "correct horse battery"
@@ -47,3 +50,23 @@ class Operator:
 def refusal(reply, name):
     """The message beside a field."""
     return re.search(rf'id="about-{name}" class="error">(.*?)<', reply.text)[1]
+
+
+def record_audit(engine, supply, rate, recipe_id=1, fine_tuned=None):
+    """Store an audit in which the best solver that anyone can download passed this share of grids."""
+    rates = {"off-the-shelf": rate / 2, "adaptive": rate, "trained": 0.9, "fine-tuned": fine_tuned}
+    results = [
+        Result(name, "", Rate(r, r / 2, min(1, 2 * r)), {}) for name, r in rates.items() if r is not None
+    ]
+    sizes = {"sources": 120, "in_service": 120, "questions": 2, "grids": 1000}
+    measures = {"guessing": 0.002, "clarity": 20, "least_clarity": 18, "colour_noise": 1}
+    report = Report(
+        recipe="", corpus=supply.corpus, solvers=results, models=[], memory=[], **sizes, **measures
+    )
+    with engine.connect() as connection:
+        store_report(engine, recipe_id, report, supply.fingerprint(connection))
+
+
+def words_of(page):
+    """A page's text as a person reads it."""
+    return Markup(page).striptags()

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from markupsafe import Markup
+
 from captcha_server.audit.report import percent
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -24,6 +26,14 @@ def figure(value: float | None, decimals: int = 0) -> str:
     return _NONE if value is None else "no limit" if math.isinf(value) else f"{value:,.{decimals}f}"
 
 
+def with_code(text: str) -> Markup:
+    """Escape a message, and set what it has between backticks as code."""
+    parts = text.split("`")
+    return Markup().join(
+        Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts)
+    )
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     "ago": lambda then: f"{duration(time.time() - then)} ago",
     "as_options": lambda values: [(value, value) for value in values],
@@ -31,5 +41,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     "duration": duration,
     "figure": figure,
     "percent": lambda share: _NONE if share is None else percent(share),
+    "seconds": lambda seconds: _NONE if seconds is None else f"{seconds:.1f} s",
     "utc": lambda then: f"{datetime.fromtimestamp(then, UTC):%Y-%m-%d %H:%M} UTC",
+    "with_code": with_code,
 }

@@ -1,4 +1,4 @@
-"""The first page: traffic, the pool's health, and what needs the operator's attention."""
+"""The first page: each site's verdict, the traffic, and the health of the pool and its generators."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -6,17 +6,12 @@ from typing import Any
 from flask import Blueprint, render_template, request
 from sqlalchemy import select
 
-from captcha_server.audit.approval import read_verdicts
-from captcha_server.audit.records import audits_of
-from captcha_server.challenges.difficulty import DIFFICULTIES
-from captcha_server.challenges.limits import ways_in
-from captcha_server.challenges.sites import DEMO_SITE, list_sites, strictest_difficulty
+from captcha_server.balance import GRID_SIZE
+from captcha_server.challenges.sites import DEMO_SITE
 from captcha_server.challenges.traffic import HOUR, Totals, summed, this_hour, totals, totals_by
-from captcha_server.corpus.readiness import shortage
 from captcha_server.db.schema import changes, traffic
-from captcha_server.operations.pool_health import pool_health
-from captcha_server.pool.recipe_book import list_recipes
-from captcha_server.pool.supplies import SUPPLIES
+from captcha_server.operations.site_verdicts import read_state
+from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import paged, row_id
@@ -37,33 +32,26 @@ def page() -> str:
         chosen.append(traffic.c.sitekey == sitekey)
     if recipe_id := request.args.get("recipe", type=row_id):
         chosen.append(traffic.c.recipe_id == recipe_id)
-    sites, recipes = list_sites(install.engine), {saved.id: saved for saved in list_recipes(install.engine)}
+    state = read_state(install.engine, install.settings)
     with install.engine.connect() as connection:
         over_time = totals_by(connection, traffic.c.hour // step, *chosen)
-        health = pool_health(connection, install.settings)
-        supply = SUPPLIES[health.corpus]
-        audit = audits_of(connection, supply).get(health.recipe_id or 0)
-        easiest = min(sites or [DEMO_SITE], key=lambda site: (not site.proof_route, site.level.proof_work))
-        difficulty = DIFFICULTIES[strictest_difficulty(connection)]
+        generators = running_generators(connection)
         return render_template(
             "admin/overview.html",
             spans=_SPANS,
             days=days,
-            sites={site.sitekey: site.hostnames[0] for site in sites} | {DEMO_SITE.sitekey: "The demo"},
-            recipes=recipes,
+            state=state,
+            scenes=state.pools[SCENES],
+            own=state.pools[OWN],
+            sites={site.sitekey: site.hostnames[0] for site in state.sites} | {DEMO_SITE.sitekey: "The demo"},
             total=summed(over_time),
             by_site=totals_by(connection, traffic.c.sitekey, *chosen),
             by_recipe=totals_by(connection, traffic.c.recipe_id, traffic.c.recipe_id > 0, *chosen),
             week=totals(connection, 7 * 24),
-            health=health,
-            shortage=shortage(connection),
-            verdict=read_verdicts(connection, supply).get(health.active_id or 0),
-            generators=running_generators(connection),
-            audit=audit,
+            generators=generators,
+            # A passed grid reveals the labels of all its scenes, so they all need replacing.
+            visitors_an_hour=sum(generator.tiles_an_hour or 0 for generator in generators) / GRID_SIZE,
             proxy_warning=proxy_warning(connection),
-            ways=ways_in(
-                install.settings, easiest, difficulty, audit.report.strongest.rate.value if audit else None
-            ),
             **_charts(
                 [over_time.get(slot, Totals()) for slot in slots], [slot * step for slot in slots], step
             ),
@@ -86,6 +74,7 @@ def _charts(parts: list[Totals], hours: list[int], step: int) -> dict[str, Any]:
         Series("Passed", [part["passes"] for part in parts]),
         Series("Failed", [part["failures"] for part in parts]),
         Series("Unanswered", [part.unanswered for part in parts]),
+        Series("Passed with no grid", [part["free_passes"] + part["proofs"] for part in parts]),
     ]
     times = Series("Median", [part.median_seconds and round(part.median_seconds, 1) for part in parts])
     return {

@@ -3,19 +3,20 @@
 from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
-from sqlalchemy import func, select
 from werkzeug import Response
 
-from captcha_server.audit.approval import read_verdicts
-from captcha_server.audit.records import audits_of
-from captcha_server.challenges.sites import list_sites, listed_site
-from captcha_server.db.schema import tiles
-from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, roll_back
-from captcha_server.pool.serving import chosen_recipes, servable
-from captcha_server.pool.supplies import default_supply
+from captcha_server.challenges.sites import listed_site
+from captcha_server.operations.site_verdicts import read_state
+from captcha_server.pool.recipe_book import (
+    SavedRecipe,
+    activate_recipe,
+    earlier_recipes,
+    list_recipes,
+    roll_back,
+)
+from captcha_server.pool.serving import chosen_recipes
 from captcha_server.recipes.variation import flattened
-from captcha_server.tasks.presence import running_generators
-from captcha_server.web.admin.forms import field, refused_on
+from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 
 blueprint = Blueprint("recipes", __name__)
@@ -37,16 +38,7 @@ def page() -> str:
 @blueprint.get("/recipes/<id:recipe_id>")
 def one(recipe_id: int) -> str:
     saved = _saved(recipe_id)
-    with install.engine.connect() as connection:
-        made = connection.scalar(select(func.count()).where(tiles.c.recipe_id == recipe_id))
-        return render_template(
-            "admin/recipe.html",
-            saved=saved,
-            made=made,
-            values=flattened(saved.recipe),
-            generators=running_generators(connection),
-            **_state(),
-        )
+    return render_template("admin/recipe.html", saved=saved, values=flattened(saved.recipe), **_state())
 
 
 @blueprint.post("/recipes/<id:recipe_id>")
@@ -69,6 +61,8 @@ def go_back() -> Response:
         activate_recipe(install.engine, None, sitekey)
         install.changed(f"Set {whom} to follow the active recipe.")
     else:
+        with install.engine.connect() as connection:
+            refuse_if_changed({f"back {sitekey}": earlier_recipes(connection).get(sitekey)})
         install.changed(f"Rolled {whom} back to {roll_back(install.engine, sitekey) or 'the active recipe'}.")
     return redirect(url_for(".page"), 303)
 
@@ -84,15 +78,12 @@ def _whom(sitekey: str) -> str:
 
 
 def _state() -> dict[str, Any]:
-    recipes = {saved.id: saved for saved in reversed(list_recipes(install.engine))}
+    state = read_state(install.engine, install.settings)
     with install.engine.connect() as connection:
-        supply = default_supply(connection)
         return {
-            "recipes": recipes,
-            "sites": list_sites(install.engine),
-            "supply": supply,
-            "stock": servable(connection, supply.corpus),
+            "state": state,
+            "recipes": state.recipes,
+            "pools": [pool for pool in state.pools.values() if pool.is_wanted or pool.tiles],
             "chosen": chosen_recipes(connection),
-            "verdicts": read_verdicts(connection, supply),
-            "audits": audits_of(connection, supply),
+            "earlier": earlier_recipes(connection),
         }

@@ -8,6 +8,8 @@ from werkzeug import Response
 
 from captcha_server.challenges import sites
 from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.operations.site_verdicts import InstallState, SiteVerdict, read_state
+from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 
@@ -16,21 +18,16 @@ blueprint = Blueprint("sites", __name__)
 
 @blueprint.get("/sites")
 def page() -> str:
-    return render_template(
-        "admin/sites.html", sites=sites.list_sites(install.engine), difficulties=DIFFICULTIES
-    )
+    state = read_state(install.engine, install.settings)
+    return render_template("admin/sites.html", **_choices(state, sites.ANY_SITE))
 
 
 @blueprint.get("/sites/<sitekey>")
 def one(sitekey: str, secret: str | None = None) -> str:
     """A secret is shown in the reply that makes it, and kept in no cookie."""
-    site = _site(sitekey)
+    site, state = _site(sitekey), read_state(install.engine, install.settings)
     return render_template(
-        "admin/site.html",
-        site=site,
-        stored=_as_fields(site),
-        secret=secret,
-        difficulties=DIFFICULTIES,
+        "admin/site.html", verdict=SiteVerdict(site, state), secret=secret, **_choices(state, site)
     )
 
 
@@ -57,7 +54,11 @@ def change(sitekey: str) -> Response | str:
     refuse_if_changed(_as_fields(before))
     after = sites.change_site(install.engine, sitekey, **_posted())
     changes = [
-        f"{name} to {value!r}" for name, value in vars(after).items() if value != getattr(before, name)
+        f"{name.replace('_', ' ')} to {value or 'none'}"
+        if isinstance(value, str)
+        else f"the route without pictures {'on' if value else 'off'}"
+        for name, value in _as_fields(after).items()
+        if value != _as_fields(before)[name]
     ]
     install.changed(f"Changed {before.hostnames[0]}: {', '.join(changes) or 'nothing'}.")
     return redirect(url_for(".one", sitekey=sitekey), 303)
@@ -67,6 +68,18 @@ def _site(sitekey: str) -> sites.Site:
     return next(
         (site for site in sites.list_sites(install.engine) if site.sitekey == sitekey), None
     ) or abort(404)
+
+
+def _choices(state: InstallState, site: sites.Site) -> dict[str, Any]:
+    """What site_fields.html needs to explain each option."""
+    return {
+        "state": state,
+        "site": site,
+        "stored": _as_fields(site),
+        "difficulties": DIFFICULTIES,
+        "scenes": state.pools[SCENES],
+        "own": state.pools[OWN],
+    }
 
 
 def _as_fields(site: sites.Site) -> dict[str, object]:
