@@ -23,7 +23,7 @@ from captcha_server.operations.accounts import add_user, hashed
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.settings import Settings
 from captcha_server.studies.design import Condition, Design
-from captcha_server.studies.plans import sitting
+from captcha_server.studies.plans import trial_order
 from captcha_server.studies.records import create_study, plan_now
 from captcha_server.web import create_app
 
@@ -64,7 +64,7 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
                 | {"participant_id": place + 1, "position": position, "served_at": 0, "answered_at": 60}
                 | {"time_ms": rng.lognormvariate(7, 0.3), "correct": rng.random() < 0.9, "selected": [0]}
                 | {"rating": rng.randint(1, 7), "clicks": []}
-                for position, trial in enumerate(sitting(design, place))
+                for position, trial in enumerate(trial_order(design, place))
             ]
             connection.execute(study_tables.responses.insert(), responses)
 

@@ -1,53 +1,69 @@
 // One timed trial. Every time is on the page's own clock, so the network plays no part in it.
+import { Grid } from "./grid.js";
+import { acceptInputFrom, acceptInputSoon, element, sleep } from "./study_screens.js";
+
 const BLANK_MS = 500;
-const VERIFY = 9;
+const QUICKEST_REACTION_MS = 100;
+const ELSEWHERE = -1;
 const MOST_CLICKS = 500;
 const { task, exposure, side, rating } = document.body.dataset;
-const [stage, pictures, choices, scale] = ["stage", "pictures", "choices", "rating"].map((id) => document.getElementById(id));
+const [trial, stage, choices, scale] = ["trial", "stage", "choices", "rating"].map(element);
+const grid = task === "grid" ? element("pictures").appendChild(new Grid()) : null;
 const frame = () => new Promise(requestAnimationFrame);
-stage.style.setProperty("--side", `${side}px`);
+if (Number(side)) stage.style.setProperty("--side", `${side}px`);
 
-function button(place, ...content) {
-  const made = document.createElement("button");
-  made.dataset.place = place;
-  made.append(...content);
-  return made;
+async function build({ words, question, pictures }) {
+  if (grid) return grid.show({ tiles: pictures, category: words[0], question });
+  const src = `data:image/${pictures[0].startsWith("/9j/") ? "jpeg" : "png"};base64,${pictures[0]}`;
+  const image = Object.assign(new Image(), { src, alt: "The picture", draggable: false });
+  const button = (word, place) => Object.assign(document.createElement("button"), { textContent: `${place + 1}. ${word}` });
+  element("pictures").replaceChildren(image);
+  choices.replaceChildren(...words.map(button));
+  await image.decode();
 }
 
-async function build({ words, pictures: files }) {
-  const images = files.map((file, place) => {
-    const src = `data:image/${file.startsWith("/9j/") ? "jpeg" : "png"};base64,${file}`;
-    return Object.assign(new Image(), { src, alt: `Picture ${place + 1}`, draggable: false });
-  });
-  if (task === "grid") {
-    document.getElementById("category").textContent = words[0];
-    pictures.replaceChildren(...images.map((image, place) => Object.assign(button(place, image), { ariaPressed: false })));
-    choices.replaceChildren(Object.assign(button(VERIFY, "Verify"), { className: "primary" }));
-  } else {
-    pictures.replaceChildren(...images);
-    choices.replaceChildren(...words.map((word, place) => button(place, `${place + 1}. ${word}`)));
+// By physical key, since the digits of a French keyboard need Shift. An on-screen keyboard gives no code.
+function digitOf(event) {
+  if (event.ctrlKey || event.altKey || event.metaKey) return NaN;
+  return Number(/^(?:Digit|Numpad)(\d)$/.exec(event.code)?.[1] ?? event.key);
+}
+
+// Resolves to the place of the button that is chosen, by a click or by its number key, and to that event.
+async function choose(buttons, onPress = () => {}) {
+  const [stop, { promise, resolve }] = [new AbortController(), Promise.withResolvers()];
+  function heard(place, event) {
+    onPress(place, event);
+    if (place !== ELSEWHERE) resolve({ selected: [place], event });
   }
-  await Promise.all(images.map((image) => image.decode()));
+  addEventListener("click", (event) => heard(buttons.indexOf(event.target), event), { signal: stop.signal });
+  addEventListener("keydown", (event) => buttons[digitOf(event) - 1] && heard(digitOf(event) - 1, event), { signal: stop.signal });
+  return promise.finally(() => stop.abort());
 }
 
-// Calls `act` with a button, or with null for a click elsewhere, until it returns something.
-function listen(group, act) {
-  const stop = new AbortController();
-  return new Promise((resolve) => {
-    function heard(event, target) {
-      const outcome = act(event, target);
-      if (outcome !== undefined) resolve(outcome);
-    }
-    addEventListener("click", (event) => heard(event, event.target.closest("#stage button")), { signal: stop.signal });
-    const onKey = (event) => !event.repeat && group?.[event.key - 1] && heard(event, group[event.key - 1]);
-    addEventListener("keydown", onKey, { signal: stop.signal });
-  }).finally(() => stop.abort());
+// Resolves to the tiles that are selected when Verify is pressed, and to that event.
+async function solve(onPress) {
+  const [stop, { promise, resolve }] = [new AbortController(), Promise.withResolvers()];
+  let pressed;
+  grid.addEventListener("press", ({ detail }) => onPress(detail.place, (pressed = detail.event)), { signal: stop.signal });
+  grid.addEventListener("answer", ({ detail }) => resolve({ selected: grid.selected, event: detail.event }), { signal: stop.signal });
+  addEventListener("click", (event) => event !== pressed && onPress(ELSEWHERE, event), { signal: stop.signal });
+  return promise.finally(() => stop.abort());
+}
+
+async function askRating() {
+  stage.classList.add("rating");
+  if (grid) grid.inert = true;
+  acceptInputSoon(trial);
+  scale.focus();
+  const { selected } = await choose([...scale.elements]);
+  if (grid) grid.inert = false;
+  return selected[0] + 1;
 }
 
 export async function runTrial(screen, onShown) {
   stage.className = "waiting";
-  [choices.hidden, scale.hidden] = [false, true];
-  await Promise.all([build(screen), new Promise((resolve) => setTimeout(resolve, BLANK_MS))]);
+  acceptInputFrom(Infinity, trial);
+  await Promise.all([build(screen), sleep(BLANK_MS)]);
   onShown();
 
   // A change made in one frame's callback is on the screen when the next frame begins.
@@ -56,7 +72,8 @@ export async function runTrial(screen, onShown) {
   const onset = await frame();
   let [hidden, offset, over] = [document.hidden, null, false];
   document.onvisibilitychange = () => (hidden = true);
-  document.getElementById("prompt").focus({ preventScroll: true });
+  if (!trial.hidden) acceptInputFrom(onset + QUICKEST_REACTION_MS, trial);
+  (grid ?? element("prompt")).focus({ preventScroll: true });
 
   (async () => {
     for (let last = onset; Number(exposure) && !over; ) {
@@ -70,24 +87,23 @@ export async function runTrial(screen, onShown) {
   })();
 
   const clicks = [];
-  const isSelected = (tile) => tile.ariaPressed === "true";
-  const answer = await listen(task === "naming" && choices.children, (event, target) => {
-    const [time, place] = [event.timeStamp - onset, Number(target?.dataset.place ?? -1)];
-    if (time < 0) return;
-    if (clicks.length < MOST_CLICKS) clicks.push([Math.round(10 * time) / 10, place]);
-    if (task === "grid" && place >= 0 && place < VERIFY) target.ariaPressed = !isSelected(target);
-    const chosen = task === "grid" ? [...pictures.children].flatMap((tile, at) => (isSelected(tile) ? at : [])) : [place];
-    if (task === "grid" ? place === VERIFY && chosen.length : place >= 0) {
-      return { selected: chosen, time_ms: time, input: ["mouse", "touch", "pen"].find((kind) => kind === event.pointerType) ?? "keyboard" };
-    }
-  });
-  over = true;
-  const measured = { ...answer, clicks, hidden, exposure_ms: Math.min(answer.time_ms, (offset ?? Infinity) - onset) };
-
-  if (Number(rating)) {
-    [choices.hidden, scale.hidden] = [true, false];
-    measured.rating = await listen(scale.elements, (_, target) => (scale.contains(target) ? Number(target.value) : undefined));
+  function record(place, event) {
+    if (clicks.length < MOST_CLICKS) clicks.push([Math.round(10 * (event.timeStamp - onset)) / 10, place]);
   }
+  const { selected, event } = await (grid ? solve(record) : choose([...choices.children], record));
+  over = true;
+  const measured = {
+    selected,
+    clicks,
+    hidden,
+    time_ms: event.timeStamp - onset,
+    exposure_ms: Math.min(event.timeStamp, offset ?? Infinity) - onset,
+    input: ["mouse", "touch", "pen"].find((kind) => kind === event.pointerType) ?? "keyboard",
+    viewport_width: innerWidth,
+    viewport_height: innerHeight,
+    pixel_ratio: devicePixelRatio,
+  };
+  if (Number(rating)) measured.rating = await askRating();
   stage.className = "waiting";
-  return { ...measured, viewport_width: innerWidth, viewport_height: innerHeight, pixel_ratio: devicePixelRatio };
+  return measured;
 }

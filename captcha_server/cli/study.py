@@ -3,14 +3,13 @@ from pathlib import Path
 import click
 
 from captcha_server.cli.shared import open_install
-lazy from captcha_server.db.study_tables import studies
 lazy from captcha_server.errors import CaptchaError
 lazy from captcha_server.operations.exports import exporting_to, holds_same_study
 lazy from captcha_server.operations.snapshots import frozen
 lazy from captcha_server.studies import records
 lazy from captcha_server.studies.export import FILES, PAYMENTS
-lazy from captcha_server.studies.records import create_study, find_study, read_design
-lazy from captcha_server.studies.trials import count_standings
+lazy from captcha_server.studies.records import create_study, read_design
+lazy from captcha_server.studies.trials import count_statuses
 
 
 @click.group()
@@ -23,7 +22,7 @@ def list_studies() -> None:
     """Show each study's number, stage and participants."""
     with open_install()[0].connect() as connection:
         lines = [
-            f"{one.id:>4}  {one.stage:<6}  {count_standings(connection, one).get('finished', 0):>4} finished"
+            f"{one.id:>4}  {one.stage:<6}  {count_statuses(connection, one).get('finished', 0):>4} finished"
             f"  {one.design.title!r}"
             for one in records.list_studies(connection)
         ]
@@ -38,8 +37,7 @@ def export(number: int, folder: Path, payments: bool) -> None:
     """Write a study's trials, codebook and design to DIR."""
     names = [name for name in FILES if (name == PAYMENTS) == payments]
     with frozen(open_install()[0]) as connection:
-        if not (found := find_study(connection, studies.c.id == number)):
-            raise CaptchaError(f"There is no study {number}. `study list` shows those there are.")
+        found = records.numbered_study(connection, number)
         with exporting_to(folder, holds_same_study) as staged:
             for name in names:
                 with (staged / name).open("wb") as file:
@@ -53,4 +51,10 @@ def create(design: Path) -> None:
     """Make a draft from an exported design.json."""
     checked = read_design(design.read_bytes())
     engine, _ = open_install(changing=True, creating=True)
-    click.echo(f"Created study {create_study(engine, checked)}.")
+    number = create_study(engine, checked)
+    click.echo(f"Created study {number}.")
+    with engine.connect() as connection:
+        try:
+            records.check_runnable(connection, records.numbered_study(connection, number))
+        except CaptchaError as error:
+            click.echo(f"It cannot open until you change it in the dashboard. {error}", err=True)

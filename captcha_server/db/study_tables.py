@@ -1,6 +1,6 @@
 """The tables of studies."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
 
 from captcha_server.db.schema import metadata, optional_json, owned_by, required
 
@@ -38,13 +38,15 @@ participants = Table(
     required("study_id", owned_by("studies"), index=True),
     required("key_digest", Text, unique=True),
     required("pseudonym", Text),
-    required("standing", Text),
-    required("place", Integer),
+    required("standing", Text),  # The participant's status.
+    required("place", Integer),  # Their slot.
     required("seen_at", Double),
     optional_json("answers"),
+    Column("code", Text),
     # Keyed hashes, kept only while the participant is active, so that nobody can hold every slot.
     Column("client", Text),
     Column("network", Text),
+    Index("ix_participants_slot", "study_id", "place"),
 )
 
 # A row is made when its trial is sent, and filled in once.

@@ -1,1 +1,1 @@
-"""Timing people on recipes: designs, stimuli, sittings, analysis and export."""
+"""Timing people on recipes: designs, stimuli, participation, analysis and export."""

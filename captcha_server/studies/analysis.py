@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from captcha_server.challenges.grids import wrong_places
 from captcha_server.db.study_tables import responses
 from captcha_server.studies.records import Study
 from captcha_server.studies.resampling import Estimate, Values, estimate
@@ -119,7 +120,7 @@ def _hardest(
     items, misses = study.plan.items if study.plan else [], Counter[tuple[int, int, int]]()
     showings = Counter((trial.item, trial.condition) for trial in trials)
     for index, condition, selected in wrong:
-        places = set(selected) ^ set(items[index].answer) if study.design.task == "grid" else {0}
+        places = wrong_places(items[index].answer, selected) if study.design.task == "grid" else [0]
         misses.update((index, condition, items[index].sources[place]) for place in places)
     pictures = [
         HardPicture(
@@ -145,7 +146,7 @@ def _tracking(study: Study, trials: Sequence[Kept], described: dict[Any, Any], n
 def _rank_correlation(pairs: Sequence[tuple[float, float]]) -> float:
     def ranks(values: Sequence[float]) -> list[float]:
         _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-        return list((np.cumsum(sizes) - sizes / 2)[group])
+        return [float(rank) for rank in (np.cumsum(sizes) - sizes / 2)[group]]
 
     try:
         return correlation(*map(ranks, zip(*pairs, strict=True)))

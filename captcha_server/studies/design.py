@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.errors import SettingError
@@ -11,6 +11,9 @@ from captcha_server.recipes import Recipe
 
 CONTROL = "clean"
 RATING_POINTS = 7
+RETIRED_CORPUS = "starter"
+"""The emoji of earlier releases. A stored design can name them, but no new stimuli can be made of them."""
+_SMALLEST_TILE = 48
 
 
 def _text(description: str, longest: int, shortest: int = 0) -> Meta:
@@ -40,8 +43,9 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     ] = "scenes"
     task: Annotated[
         Literal["naming", "grid"],
-        Meta(description="Name one picture from four choices, or solve the real grid"),
+        Meta(description="Choose the name of one picture, or solve the real grid"),
     ] = "naming"
+    choices: Annotated[int, Meta(ge=2, le=4, description="Names to choose from in a naming trial")] = 4
     assignment: Annotated[
         Literal["within", "between"], Meta(description="Each participant sees every condition, or only one")
     ] = "within"
@@ -52,9 +56,10 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     ] = 2
     break_every: Annotated[int, Meta(ge=0, le=1000, description="Trials between breaks; 0 is none")] = 30
     exposure_ms: Annotated[int, Meta(ge=0, le=60_000, description="When the pictures vanish; 0 is never")] = 0
-    tile_pixels: Annotated[int, Meta(ge=48, le=512, description="A tile's displayed side, in CSS pixels")] = (
-        128
-    )
+    tile_pixels: Annotated[
+        int,
+        Meta(ge=0, le=512, description="A tile's side in CSS pixels; 0 fits the screen as the widget does"),
+    ] = 128
     rating: Annotated[
         str, _text("A question after each trial, answered from 1 to 7; blank for none", 300)
     ] = ""
@@ -66,13 +71,15 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         int, Meta(ge=0, le=10**9, description="Fixes the pictures, their lists and every order")
     ] = 0
 
-    places: Annotated[int, Meta(ge=1, le=5000, description="Most participants")] = 24
+    slots: Annotated[int, Meta(ge=1, le=5000, description="How many participants you want")] = field(
+        default=24, name="places"
+    )
     one_room: Annotated[
         bool,
-        Meta(description="One network, such as a classroom's, may hold every place at once"),
+        Meta(description="One network, such as a classroom's, may hold every slot at once"),
     ] = False
     idle_minutes: Annotated[
-        int, Meta(ge=1, le=10_080, description="Silence after which a place goes to another")
+        int, Meta(ge=1, le=10_080, description="After this long a pause, a newcomer can take the slot")
     ] = 30
     failed_checks: Annotated[
         int, Meta(ge=0, le=20, description="A participant who fails more is screened out")
@@ -100,11 +107,21 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             raise SettingError("conditions", f"Conditions need different names, and none can be {CONTROL}.")
         if self.slowest_ms <= self.fastest_ms:
             raise SettingError("slowest_ms", "This must be more than the fastest time.")
+        if 0 < self.tile_pixels < _SMALLEST_TILE:
+            raise SettingError("tile_pixels", f"A tile's side is 0, or at least {_SMALLEST_TILE} pixels.")
+
+    def check_rules(self) -> None:
+        """Refuse a rule that cannot fire. Stored designs can have one, so reading a design does not check."""
+        if 0 < self.checks <= self.failed_checks:
+            raise SettingError(
+                "failed_checks",
+                f"Nobody can fail more than {self.failed_checks} of {self.checks} attention checks, so "
+                "nobody would be screened out. Allow fewer failures, add checks, or have no checks.",
+            )
 
     @property
     def supply(self) -> Supply:
-        """Stored designs can name the emoji corpus, "starter". Any new stimuli for those are scenes."""
-        return STUDY if self.corpus == "study" else SCENES
+        return SCENES if self.corpus == "scenes" else STUDY
 
     @property
     def names(self) -> list[str]:
@@ -117,7 +134,7 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     @property
     def length(self) -> int:
-        """Trials in a sitting, each with pictures of its own."""
+        """How many trials a participant has, each with pictures of its own."""
         return self.practice + self.checks + self.lists * self.trials
 
     @property

@@ -14,15 +14,15 @@ from sqlalchemy import ColumnElement, Connection, exists, select
 
 from captcha_server.balance import GRID_SIZE
 from captcha_server.db.study_tables import participants, payments, responses
-from captcha_server.studies.places import Standing
 from captcha_server.studies.records import Study
-from captcha_server.studies.trials import count_standings, described_stimuli, exclusion, trials_of
+from captcha_server.studies.slots import Status
+from captcha_server.studies.trials import count_statuses, described_stimuli, exclusion, trials_of
 
 _TRIAL_COLUMNS = {
     "participant": "A random pseudonym",
-    "place": "The participant's place from 0, which with the seed fixes their order and lists",
+    "place": "The participant's slot from 0, which with the seed fixes their order and lists",
     "standing": "active, finished, screened out or abandoned. Always finished for those with a platform id",
-    "position": "The trial's position in the sitting, from 0",
+    "position": "The trial's position in the participant's order, from 0",
     "kind": "practice, check or main",
     "condition": "The recipe's name in the design, or clean",
     "item": "The same number is the same pictures, in any condition",
@@ -42,6 +42,7 @@ _TRIAL_COLUMNS = {
     "viewport_height": "In CSS pixels",
     "pixel_ratio": "Device pixels in a CSS pixel",
     "excluded": "The first of the design's rules that keeps the trial out of the results, or blank",
+    "participant_code": "The code in the participant's link, if it had one and no platform id",
 }
 _TILE_COLUMNS = {
     "source": "its source's number",
@@ -74,7 +75,7 @@ def payments_csv(connection: Connection, study: Study) -> Iterator[bytes]:
     """List each platform id with the outcome that decides its payment.
 
     The platform's session and study ids are left out. They can show the order in which people arrived,
-    and so does the place in the trials.
+    and so does the slot in the trials.
     """
     query = (
         select(payments.c.platform_id, participants.c.standing)
@@ -117,9 +118,9 @@ def _unidentifiable(connection: Connection, study: Study) -> ColumnElement[bool]
     heading: they are fewer, and end at a failed check. Those who finished look alike, once there are two.
     """
     unlisted = ~exists().where(payments.c.key_digest == participants.c.key_digest)
-    if count_standings(connection, study).get(Standing.FINISHED, 0) < 2:
+    if count_statuses(connection, study).get(Status.FINISHED, 0) < 2:
         return unlisted
-    return unlisted | (participants.c.standing == Standing.FINISHED)
+    return unlisted | (participants.c.standing == Status.FINISHED)
 
 
 def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
@@ -128,7 +129,7 @@ def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
         key: [getattr(row, name) for name in _TILE_COLUMNS]
         for key, row in described_stimuli(connection, study)
     }
-    whose = participants.c["pseudonym", "place", "standing", "answers"]
+    whose = participants.c["pseudonym", "place", "standing", "answers", "code"]
     query = trials_of(study, responses, *whose, exclusion(design).label("excluded"))
     query = query.where(_unidentifiable(connection, study))
     for row in connection.execute(
@@ -157,6 +158,7 @@ def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
             json.dumps([[round(ms, 1), place + 1] for ms, place in row.clicks]),
             *(getattr(row, name) for name in _AS_STORED),
             row.excluded,
+            row.code,
             *(value for key in item.sources for value in described[key, row.condition]),
             *answers[: len(design.questions)],
         ]

@@ -10,10 +10,10 @@ from sqlalchemy import ColumnElement, Connection, Engine, Row, select
 
 from captcha_server.audit.report import Rate
 from captcha_server.db.study_tables import participants, stimuli, studies
-from captcha_server.errors import CaptchaError
+from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes, save_recipe
 from captcha_server.recipes.variation import converted
-from captcha_server.studies.design import Condition, Design
+from captcha_server.studies.design import RETIRED_CORPUS, Condition, Design
 from captcha_server.studies.plans import Plan, make_plan
 
 
@@ -46,6 +46,7 @@ _SHAPING = (
     "matched_on",
     "corpus",
     "task",
+    "choices",
     "assignment",
     "trials",
     "practice",
@@ -89,16 +90,43 @@ def find_study(connection: Connection, condition: ColumnElement[bool]) -> Study 
     return _study(row) if row else None
 
 
-def locked_study(connection: Connection, study_id: int) -> Study:
-    """Whoever else locks it waits for this transaction."""
-    lock = studies.update().where(studies.c.id == study_id).values(stage=studies.c.stage)
-    if not (row := connection.execute(lock.returning(studies)).first()):
+def numbered_study(connection: Connection, study_id: int) -> Study:
+    if not (study := find_study(connection, studies.c.id == study_id)):
         raise CaptchaError(f"There is no study {study_id}. `study list` shows those there are.")
-    return _study(row)
+    return study
+
+
+def locked_study(connection: Connection, study_id: int) -> Study:
+    """Read the study. Whoever else locks it waits for this transaction."""
+    connection.execute(studies.update().where(studies.c.id == study_id).values(stage=studies.c.stage))
+    return numbered_study(connection, study_id)
 
 
 def plan_now(connection: Connection, design: Design) -> Plan:
+    _check_corpus(design)
     return make_plan(design, design.supply.directions(connection), design.supply.names(connection))
+
+
+def check_runnable(connection: Connection, study: Study) -> None:
+    """Raise a SettingError for whatever the design must change before the study can open."""
+    design = study.design
+    design.check_rules()
+    if study.stage == Stage.DRAFT:
+        _check_corpus(design)
+    plan = study.plan or plan_now(connection, design)
+    if design.task == "naming" and (fewest := min(len(item.words) for item in plan.items)) < design.choices:
+        raise SettingError(
+            "choices",
+            f"An earlier release planned these trials with only {fewest} names. Change the seed or the "
+            "number of choices, and make the stimuli again.",
+        )
+
+
+def _check_corpus(design: Design) -> None:
+    if design.corpus == RETIRED_CORPUS:
+        raise SettingError(
+            "corpus", "The starter emoji are gone. Choose scenes, or the pictures set aside for studies."
+        )
 
 
 def change_design(engine: Engine, study_id: int, design: Design) -> None:
@@ -106,6 +134,7 @@ def change_design(engine: Engine, study_id: int, design: Design) -> None:
         study = locked_study(connection, study_id)
         if study.is_frozen:
             raise CaptchaError("A study's design is frozen once it has opened.")
+        design.check_rules()
         values: dict[str, Any] = {"design": msgspec.to_builtins(design)}
         if any(getattr(design, name) != getattr(study.design, name) for name in _SHAPING):
             values |= {"stage": Stage.DRAFT, "plan": None, "solver_rates": None}
@@ -118,6 +147,8 @@ def set_open(engine: Engine, study_id: int, is_open: bool) -> None:
         study = locked_study(connection, study_id)
         if not (study.is_frozen or (is_open and study.stage == Stage.READY)):
             raise CaptchaError("Make the stimuli first." if is_open else "The study has not opened.")
+        if not study.is_frozen:
+            check_runnable(connection, study)
         if not is_open:
             theirs = participants.update().where(participants.c.study_id == study_id)
             connection.execute(theirs.values(client=None, network=None))

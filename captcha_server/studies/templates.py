@@ -1,4 +1,4 @@
-"""Designs to start from. Each runs on the starter corpus."""
+"""Designs to start from. Each runs on scenes."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ def _alphas(_: SavedRecipe) -> Design:
         Condition(f"alpha-{a:g}", replace(_PLAIN, alpha=a, mask=0.635)) for a in (0, 0.2, 0.4, 0.6, 0.8, 1)
     ]
     conditions = (Condition("unshaped", _PLAIN), *shaped)
-    return Design(title="Naming noisy pictures", conditions=conditions, trials=6, places=32)
+    return Design(title="Naming noisy pictures", conditions=conditions, trials=6, slots=32)
 
 
 def _visibility(_: SavedRecipe) -> Design:
@@ -40,7 +40,7 @@ def _visibility(_: SavedRecipe) -> Design:
     )
     rating = "How visible is the noise, from 1 (not at all) to 7 (very)?"
     return Design(
-        title="Rating noise in pictures", conditions=conditions, rating=rating, tile_pixels=256, places=20
+        title="Rating noise in pictures", conditions=conditions, rating=rating, tile_pixels=256, slots=20
     )
 
 
@@ -52,10 +52,10 @@ def _own_recipe(active: SavedRecipe) -> Design:
         task="grid",
         trials=6,
         practice=1,
-        checks=1,
+        checks=2,
         failed_checks=1,
-        tile_pixels=100,
-        places=12,
+        tile_pixels=0,
+        slots=12,
     )
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, case, exists, func, select
 
 from captcha_server.db.study_tables import DISTANCES, participants, responses, stimuli
 from captcha_server.studies.design import Design
-from captcha_server.studies.places import Standing
 from captcha_server.studies.records import Study
+from captcha_server.studies.slots import Status
 
 _CLOCK_SLACK_MS = 50
 
@@ -16,10 +16,19 @@ _CLOCK_SLACK_MS = 50
 def exclusion(design: Design) -> ColumnElement[Any]:
     """The first rule that applies, or null. No browser can take longer over a trial than the server saw."""
     server_ms = 1000 * (responses.c.answered_at - responses.c.served_at)
+    # One finisher counts for each slot. It is the last to have taken it, since the others paused for long.
+    later = participants.alias()
+    replaced = exists().where(
+        later.c.study_id == participants.c.study_id,
+        later.c.place == participants.c.place,
+        later.c.id > participants.c.id,
+        later.c.standing == Status.FINISHED,
+    )
     return case(
         (responses.c.kind != "main", responses.c.kind),
-        (participants.c.standing == Standing.ACTIVE, "not finished"),
-        (participants.c.standing != Standing.FINISHED, participants.c.standing),
+        (participants.c.standing == Status.ACTIVE, "not finished"),
+        (participants.c.standing != Status.FINISHED, participants.c.standing),
+        (replaced, "replaced"),
         ((responses.c.time_ms <= 0) | (responses.c.time_ms > server_ms + _CLOCK_SLACK_MS), "impossible time"),
         (responses.c.hidden, "tab hidden"),
         (responses.c.repeated, "shown twice"),
@@ -43,7 +52,7 @@ def count_exclusions(connection: Connection, study: Study) -> dict[str, int]:
     return dict(connection.execute(counts).all())
 
 
-def count_standings(connection: Connection, study: Study) -> dict[str, int]:
+def count_statuses(connection: Connection, study: Study) -> dict[str, int]:
     counts = select(participants.c.standing, func.count()).where(participants.c.study_id == study.id)
     return dict(connection.execute(counts.group_by(participants.c.standing)).all())
 

@@ -7,9 +7,9 @@ from flask import Blueprint, Response, abort, render_template, request
 from captcha_server.db.secrets import install_secret
 from captcha_server.db.study_tables import studies
 from captcha_server.studies.design import RATING_POINTS
-from captcha_server.studies.places import key_digest
+from captcha_server.studies.participation import Message, advance, preview
 from captcha_server.studies.records import Stage, Study, find_study
-from captcha_server.studies.sittings import Message, advance, preview
+from captcha_server.studies.slots import key_digest
 from captcha_server.web.api import json_body, json_reply
 from captcha_server.web.install import install
 

@@ -1,4 +1,4 @@
-"""The client and network of active participants."""
+"""A participant's code, their client and network while they are active, and an index of slots."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,5 +8,6 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
-    for name in ("client", "network"):
+    for name in ("code", "client", "network"):
         op.add_column("participants", sa.Column(name, sa.Text))
+    op.create_index("ix_participants_slot", "participants", ["study_id", "place"])

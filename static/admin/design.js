@@ -8,3 +8,10 @@ form.addEventListener("input", () => {
   const sources = length * (task === "grid" ? 9 : 1);
   document.getElementById("needs").textContent = `${length} trials a participant, which need ${sources} sources.`;
 });
+
+// The form's own buttons save it. Leaving the page in any other way asks first.
+form.addEventListener("input", () => form.toggleAttribute("data-unsaved", true));
+form.addEventListener("submit", () => form.removeAttribute("data-unsaved"));
+addEventListener("beforeunload", (event) => {
+  if (form.hasAttribute("data-unsaved")) event.preventDefault();
+});

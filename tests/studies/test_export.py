@@ -6,13 +6,12 @@ from sqlalchemy import select
 
 from captcha_server.db.study_tables import participants
 from tests.support.pools import rows
-from tests.support.studies import Simulated, newest_place, open_study, set_pictures_aside, trial_at
+from tests.support.studies import Simulated, newest_slot, open_plain_study, trial_at
 
 
 @pytest.fixture
-def study(engine, settings):
-    set_pictures_aside(engine, {"ant": 6, "bee": 6})
-    return open_study(engine, settings, trials=1, practice=1, checks=1, failed_checks=0)
+def study(engine):
+    return open_plain_study(engine, trials=1, practice=1, checks=1)
 
 
 @pytest.fixture
@@ -22,13 +21,13 @@ def take_part(app, engine, study):
     def run(platform_id, outcome):
         person = Simulated(study, lambda path, body: app.test_client().post(path, json=body).json)
         person.identity["platform"] = [platform_id, "batch", f"session-of-{platform_id}"]
-        screen, place = person.send(action="consent"), newest_place(engine)
+        screen, slot = person.send(action="consent"), newest_slot(engine)
         if outcome == "finished":
-            person.finish(screen, place)
+            person.finish(screen, slot)
         elif outcome == "screened out":
-            person.finish(screen, place, lambda trial, answer: ([1 - answer[0]], {}))
+            person.finish(screen, slot, lambda trial, answer: ([1 - answer[0]], {}))
         else:
-            person.respond(screen, trial_at(study, place, 0)[1])
+            person.respond(screen, trial_at(study, slot, 0)[1])
         if outcome == "withdrawn":
             person.send(action="withdraw")
         return rows(engine, select(participants.c.pseudonym).order_by(participants.c.id))[-1][0]

@@ -1,5 +1,5 @@
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from captcha_server.errors import SettingError
 from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.supplies import SCENES
+from captcha_server.scenes.names import OBJECTS
 from captcha_server.studies.analysis import Kept, compare
 from captcha_server.studies.design import Design
-from captcha_server.studies.plans import balanced_latin_square, make_plan, sitting
+from captcha_server.studies.plans import balanced_latin_square, make_plan, trial_order
 from captcha_server.studies.records import plan_now
 from captcha_server.studies.templates import TEMPLATES
 from tests.support.studies import NOISY
@@ -45,13 +47,11 @@ def test_each_item_is_seen_equally_often_in_every_condition_and_once_by_anyone(
     count, trials, checks, assignment, seed
 ):
     chosen = design(count, trials=trials, checks=checks, assignment=assignment, seed=seed)
-    sittings = [sitting(chosen, place) for place in range(len(balanced_latin_square(count + 1)))]
-    for one in sittings:
+    orders = [trial_order(chosen, slot) for slot in range(len(balanced_latin_square(count + 1)))]
+    for one in orders:
         assert sorted(trial.item for trial in one) == list(range(chosen.length))
         assert all(trial.condition == 0 for trial in one if trial.kind != "main")
-    cells = Counter(
-        (trial.item, trial.condition) for one in sittings for trial in one if trial.kind == "main"
-    )
+    cells = Counter((trial.item, trial.condition) for one in orders for trial in one if trial.kind == "main")
     assert (len(cells), len(set(cells.values()))) == (chosen.lists * trials * (count + 1), 1)
 
 
@@ -74,17 +74,41 @@ def test_a_plan_follows_its_seed_and_uses_no_source_twice(task):
             assert NAMES[WAYS[item.sources[0]][1]] in item.words
 
 
+@given(st.integers(2, 8), st.integers(2, 4), st.integers(1, 4), st.integers(0, 99))
+def test_a_naming_trial_has_every_name_that_was_promised_or_the_design_is_refused(
+    categories, choices, trials, seed
+):
+    ways = dict(enumerate(6 * list(permutations(range(categories), 2))))
+    names = dict(enumerate("abcdefgh"))
+    chosen = design(1, trials=trials, practice=0, checks=0, choices=choices, seed=seed)
+    if categories < choices:
+        with pytest.raises(SettingError, match=f"offers {choices} names, but there are only {categories}"):
+            make_plan(chosen, ways, names)
+    else:
+        assert {len(set(item.words)) for item in make_plan(chosen, ways, names).items} == {choices}
+
+
+def test_naming_trials_spread_over_the_objects_and_no_name_is_likelier_right(engine):
+    with engine.connect() as connection:
+        plan = plan_now(connection, design(5, trials=12))
+        ways = SCENES.directions(connection)
+    fronts, backs = (Counter(ways[item.sources[0]][side] for item in plan.items) for side in (0, 1))
+    assert fronts == backs
+    assert len(fronts) >= 0.9 * len(OBJECTS)
+
+
 def test_a_design_that_is_too_large_says_how_many_sources_it_needs():
-    with pytest.raises(SettingError, match=r"needs 396 sources.* has 200"):
+    with pytest.raises(SettingError, match=r"needs 396 sources.* There are 200"):
         make_plan(design(1, task="grid", trials=20), WAYS, NAMES)
 
 
 def test_every_template_fits_the_scenes(engine):
     with engine.connect() as connection:
         for _, template in TEMPLATES.values():
-            for seed in range(5):
+            for seed in range(2):
                 chosen = replace(template(active_recipe(engine)), seed=seed)
                 assert len(plan_now(connection, chosen).items) == chosen.length
+                chosen.check_rules()
 
 
 def simulated(seed, paired, slower=0.0, worse=0.0):

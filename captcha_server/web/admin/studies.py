@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
-from flask import Blueprint, abort, redirect, render_template, request, url_for
+from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, and_, select
 from werkzeug import Response
@@ -16,20 +16,18 @@ from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.pool.recipe_book import active_recipe, list_recipes
 from captcha_server.recipes.variation import converted, schemas_of
 from captcha_server.studies import records
-from captcha_server.studies.design import Condition, Design
+from captcha_server.studies.design import RETIRED_CORPUS, Condition, Design
 from captcha_server.studies.export import FILES
-from captcha_server.studies.records import Study
+from captcha_server.studies.records import Stage, Study
 from captcha_server.studies.templates import TEMPLATES
-from captcha_server.studies.trials import count_exclusions, count_standings
+from captcha_server.studies.trials import count_exclusions, count_statuses
 from captcha_server.tasks.jobs import Kind, cancel, find_job
 from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.charts import Series, chart
-from captcha_server.web.admin.forms import posted_settings, refused_on
+from captcha_server.web.admin.forms import posted_settings, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 from captcha_server.web.study import preview_key
-
-if TYPE_CHECKING:
-    from captcha_server.studies.analysis import Results
+lazy from captcha_server.studies.analysis import Results, analyse
 
 blueprint = Blueprint("studies", __name__)
 
@@ -37,7 +35,7 @@ blueprint = Blueprint("studies", __name__)
 @blueprint.get("/studies")
 def page() -> str:
     with install.engine.connect() as connection:
-        listed = [(study, count_standings(connection, study)) for study in records.list_studies(connection)]
+        listed = [(study, count_statuses(connection, study)) for study in records.list_studies(connection)]
     return render_template("admin/studies.html", studies=listed, templates=TEMPLATES)
 
 
@@ -58,25 +56,21 @@ def create() -> Response:
 
 @blueprint.get("/studies/<id:study_id>")
 def one(study_id: int) -> str:
-    study, shortfall = _study(study_id), None
-    chosen = [records.saved_recipe_of(install.engine, condition).id for condition in study.design.conditions]
+    study, fault = _study(study_id), None
+    values = _form_values(study.design)
     with install.engine.connect() as connection:
         try:
-            if not study.plan:
-                records.plan_now(connection, study.design)
+            if not study.is_frozen:
+                records.check_runnable(connection, study)
         except CaptchaError as error:
-            shortfall = str(error)
+            fault = str(error)
         return render_template(
             "admin/study.html",
             study=study,
-            schemas=schemas_of(Design),
-            values=msgspec.to_builtins(study.design),
-            recipes=list_recipes(install.engine),
-            chosen=request.form.getlist("conditions", int)
-            if request.form.get("action") == "save"
-            else chosen,
-            shortfall=shortfall,
-            preview=preview_key(study),
+            schemas=_schemas(study.design),
+            values=values,
+            recipes={saved.id: str(saved) for saved in list_recipes(install.engine)},
+            fault=fault,
             job=find_job(connection, _jobs_of(study_id, Kind.STIMULI)),
             generators=running_generators(connection),
         )
@@ -85,30 +79,45 @@ def one(study_id: int) -> str:
 @blueprint.post("/studies/<id:study_id>")
 @refused_on(one)
 def change(study_id: int) -> Response:
-    study, action = _study(study_id), request.form.get("action")
-    if action == "save":
-        records.change_design(install.engine, study_id, _posted_design(study.design))
-        install.changed(f"Saved the design of study {study_id}.")
-    elif action in (Kind.STIMULI, Kind.SOLVERS):
-        cancel(install.engine, _jobs_of(study_id, Kind(action)))
-        install.start(Kind(action), study_id=study_id)
-        return redirect(url_for(".one" if action == Kind.STIMULI else ".results", study_id=study_id), 303)
+    """Every button of the design page posts the design too, unless that is frozen, and saves it first."""
+    study, action = _study(study_id), request.form.get("action", "")
+    if action == "delete" or "title" not in request.form:
+        return _act(study, action)
+    refuse_if_changed(_form_values(study.design))
+    if (design := _posted_design(study.design)) == study.design and action != "save":
+        return _act(study, action)
+    records.change_design(install.engine, study_id, design)
+    install.changed(f"Saved the design of study {study_id}.")
+    try:
+        return _act(_study(study_id), action)
+    except CaptchaError as error:  # The edits are saved, so the form must not come back as refused.
+        flash(str(error), "bad")
+        return redirect(url_for(".one", study_id=study_id), 303)
+
+
+def _act(study: Study, action: str) -> Response:
+    if action in ("preview", "open") and study.stage == Stage.DRAFT:
+        raise CaptchaError("This design has no stimuli yet. Make the stimuli first.")
+    if action == "preview":
+        return redirect(url_for("study.page", slug=study.slug, preview=preview_key(study)), 303)
+    if action == Kind.STIMULI:
+        with install.engine.connect() as connection:
+            records.check_runnable(connection, study)
+    if action in (Kind.STIMULI, Kind.SOLVERS):
+        cancel(install.engine, _jobs_of(study.id, Kind(action)))
+        install.start(Kind(action), study_id=study.id)
     elif action in ("open", "close"):
-        records.set_open(install.engine, study_id, action == "open")
-        install.changed(f"{'Opened' if action == 'open' else 'Closed'} study {study_id}.")
+        records.set_open(install.engine, study.id, action == "open")
+        install.changed(f"{'Opened' if action == 'open' else 'Closed'} study {study.id}.")
     elif action == "delete":
-        records.delete_study(install.engine, study_id)
-        install.changed(f"Deleted study {study_id}, {study.design.title}, with its responses.")
+        records.delete_study(install.engine, study.id)
+        install.changed(f"Deleted study {study.id}, {study.design.title}, with its responses.")
         return redirect(url_for(".page"), 303)
-    return redirect(url_for(".one", study_id=study_id), 303)
+    return redirect(url_for(".results" if action == Kind.SOLVERS else ".one", study_id=study.id), 303)
 
 
 @blueprint.get("/studies/<id:study_id>/results")
 def results(study_id: int) -> str:
-    from captcha_server.studies.analysis import (
-        analyse,
-    )  # NumPy stays out of workers that only serve visitors.
-
     study = _study(study_id)
     recipes = [
         None,
@@ -121,7 +130,7 @@ def results(study_id: int) -> str:
             study=study,
             results=found,
             recipes=recipes,
-            standings=count_standings(connection, study),
+            statuses=count_statuses(connection, study),
             exclusions=count_exclusions(connection, study),
             files=FILES,
             job=find_job(connection, _jobs_of(study_id, Kind.SOLVERS)),
@@ -163,6 +172,18 @@ def _jobs_of(study_id: int, kind: Kind) -> ColumnElement[bool]:
     return and_(jobs.c.kind == kind, jobs.c.order["study_id"].as_integer() == study_id)
 
 
+def _schemas(design: Design) -> dict[str, dict[str, Any]]:
+    """The form's fields. The retired corpus is a choice only for a design that already names it."""
+    schemas = schemas_of(Design)
+    offered = [name for name in schemas["corpus"]["enum"] if name != RETIRED_CORPUS or name == design.corpus]
+    return schemas | {"corpus": schemas["corpus"] | {"enum": offered}}
+
+
+def _form_values(design: Design) -> dict[str, Any]:
+    chosen = {records.saved_recipe_of(install.engine, condition).id for condition in design.conditions}
+    return dict(msgspec.to_builtins(design), conditions=chosen)
+
+
 def _posted_design(before: Design) -> Design:
     """A condition that stays keeps its name and its turn, so that saving other fields discards no stimuli."""
     ticked = {
@@ -170,10 +191,13 @@ def _posted_design(before: Design) -> Design:
         for saved in list_recipes(install.engine)
         if saved.id in request.form.getlist("conditions", int)
     }
-    conditions = [
-        c for c in before.conditions if ticked.pop(records.saved_recipe_of(install.engine, c).id, None)
+    recipe_ids = {each.name: records.saved_recipe_of(install.engine, each).id for each in before.conditions}
+    conditions = [each for each in before.conditions if recipe_ids[each.name] in ticked]
+    conditions += [
+        Condition(str(saved), saved.recipe)
+        for saved in ticked.values()
+        if saved.id not in recipe_ids.values()
     ]
-    conditions += [Condition(str(saved), saved.recipe) for saved in ticked.values()]
     return converted(
         posted_settings(schemas_of(Design)) | {"conditions": msgspec.to_builtins(conditions)}, Design
     )

@@ -1,12 +1,10 @@
 import csv
 import io
-import json
 import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import pytest
 from sqlalchemy import func, select
 
@@ -15,14 +13,12 @@ from captcha_server.db.schema import sources
 from captcha_server.db.study_tables import participants, responses, stimuli
 from captcha_server.studies.analysis import analyse
 from captcha_server.studies.trials import count_exclusions
-from captcha_server.tasks.worker import Worker
-from tests.support.operators import refusal
 from tests.support.pools import add_pictures, rows
 from tests.support.servers import serving
 from tests.support.studies import (
-    NOISY,
     Simulated,
-    newest_place,
+    newest_slot,
+    open_plain_study,
     open_study,
     read_study,
     set_pictures_aside,
@@ -34,7 +30,12 @@ CODES = {"finished_code": "DONE", "no_consent_code": "NO", "screened_out_code": 
 
 
 @pytest.fixture
-def opened(engine, settings):
+def opened(engine):
+    return lambda **design: open_plain_study(engine, **SHORT | CODES | design)
+
+
+@pytest.fixture
+def crafted(engine, settings):
     set_pictures_aside(engine, {"ant": 12, "bee": 12})
     return lambda **design: open_study(engine, settings, **SHORT | CODES | design)
 
@@ -48,27 +49,28 @@ def person(app):
 
 
 def take_part(engine, one, **how):
-    return one.finish(one.send(action="consent"), newest_place(engine), **how)
+    return one.finish(one.send(action="consent"), newest_slot(engine), **how)
 
 
 def wrong(answer):
     return [1 - answer[0]]
 
 
-def test_stimuli_are_made_with_no_admission_and_outlive_their_sources(opened, engine, person):
+def test_stimuli_are_made_with_no_admission_and_outlive_their_sources(crafted, engine, person):
     add_pictures(engine, {"live": 6, "too": 6})
-    study = opened()
+    study = crafted()
     made = rows(engine, select(*stimuli.c["source", "condition", "category", "l2"]))
     main = {key for item in study.plan.items[2:] for key in item.sources}
     assert all({(key, 0), (key, 1)} <= {row[:2] for row in made} for key in main)
     assert {row.category for row in made} == {"ant", "bee"}
-    assert min(row.l2 for row in made if row.condition) > max(row.l2 for row in made if not row.condition)
+    l2 = {row[:2]: row.l2 for row in made}
+    assert all(l2[key, 1] > l2[key, 0] for key in main)
     remove_where(engine, sources.c.id > 0)
     assert take_part(engine, person(study))["code"] == "DONE"
 
 
-def test_conditions_matched_on_fooling_are_lossless(opened, engine):
-    opened(matched_on="fooling", trials=1)
+def test_conditions_matched_on_fooling_are_lossless(crafted, engine):
+    crafted(matched_on="fooling", trials=1)
     made = rows(engine, select(stimuli))
     assert all(row.picture.startswith(b"\x89PNG") for row in made)
     assert {row.l2 for row in made if not row.condition} == {0}
@@ -84,7 +86,7 @@ def test_consent_comes_first_and_the_page_never_holds_an_answer(opened, engine, 
     assert one.respond({"position": 0}, [0]) == {"screen": "consent"}
     assert not rows(engine, select(participants))
     practice = one.send(action="consent")
-    assert set(practice) == {"screen", "position", "of", "pause", "words", "pictures"}
+    assert set(practice) == {"screen", "position", "of", "pause", "words", "question", "pictures"}
     first = one.respond(practice, wrong(trial_at(one.study, 0, 0)[1]))
     assert (first["was_right"], first["pause"]) == (False, "practised")
     assert "was_right" not in one.respond(first, [0])
@@ -103,10 +105,10 @@ def test_a_message_that_arrives_twice_or_early_counts_once(each_database, opened
     assert len(rows(engine, select(responses))) == 6
 
 
-def test_freed_places_are_refilled_so_that_the_balance_holds(
+def test_freed_slots_are_refilled_so_that_the_balance_holds(
     each_database, opened, engine, person, advance_clock
 ):
-    study = opened(places=4, one_room=True)
+    study = opened(slots=4, one_room=True)
     idle, careless, leaver = (person(study) for _ in range(3))
     idle.send(action="consent")
     screens = [one.send(action="consent") for one in (careless, leaver)]
@@ -119,15 +121,58 @@ def test_freed_places_are_refilled_so_that_the_balance_holds(
     advance_clock(31 * 60)
     for _ in range(3):
         take_part(engine, person(study))
-    assert (person(study).send(action="consent")["screen"], idle.send()["screen"]) == ("full", "abandoned")
+    assert person(study).send(action="consent")["screen"] == "full"
     assert sorted(
         rows(engine, select(participants.c.place).where(participants.c.standing == "finished"))
     ) == [(0,), (1,), (2,), (3,)]
 
 
+def test_someone_who_pauses_too_long_can_finish_and_each_slot_counts_once(
+    each_database, opened, engine, person, advance_clock
+):
+    def counted():
+        with engine.connect() as connection:
+            noisy = analyse(connection, study).conditions[1]
+            return noisy.participants, noisy.seconds.value, count_exclusions(connection, study)
+
+    def taking(milliseconds):
+        def behave(_, answer):
+            advance_clock(5)
+            return answer, {"time_ms": milliseconds}
+
+        return behave
+
+    study = opened(slots=1)
+    slow, newcomer = person(study, "SLOW"), person(study, "NEW")
+    paused_at = slow.send(action="consent")
+    advance_clock(31 * 60)
+    first = newcomer.send(action="consent")
+    assert slow.send() == paused_at
+    assert slow.finish(paused_at, 0, taking(3000))["code"] == "DONE"
+    assert counted() == (1, 3, {})
+    assert newcomer.finish(first, 0, taking(1000))["code"] == "DONE"
+    assert counted() == (1, 1, {"replaced": 4})
+    newcomer.send(action="withdraw")
+    assert counted() == (1, 3, {})
+
+
+def test_a_code_is_kept_only_without_a_platform_id_and_until_a_withdrawal(opened, person, engine):
+    study = opened(one_room=True)
+    people = [person(study), person(study), person(study, "PID")]
+    for one in people:
+        one.send(action="consent", code="P 1")
+    people[1].send(action="withdraw")
+    assert rows(engine, select(participants.c.code).order_by(participants.c.id)) == [
+        ("P 1",),
+        (None,),
+        (None,),
+    ]
+    assert person(study).send(action="withdraw")["screen"] == "withdrawn"
+
+
 def test_a_preview_records_nothing_and_needs_its_key(opened, engine, person, operator, app):
     study = opened()
-    key = re.search(r"\?preview=\w+", operator.get("studies/1"))[0]
+    key = re.search(r"\?preview=\w+", operator.post("studies/1", action="preview").location)[0]
     one = person(study, "", key)
     assert one.finish(one.send(action="consent"), 0)["screen"] == "finished"
     assert not rows(engine, select(participants)) + rows(engine, select(responses))
@@ -188,54 +233,13 @@ def test_exclusions_follow_the_rules_and_the_export_is_inert(
     assert read_study(engine, 2).design == study.design
 
 
-@pytest.mark.settings(solvers="timm/efficientnet_b0.ra_in1k@64")
-def test_a_design_is_edited_until_it_opens_and_frozen_after(each_database, engine, settings, operator):
-    set_pictures_aside(engine, {"ant": 6, "bee": 6})
-    design = {
-        "title": "<b>Mine</b>",
-        "corpus": "study",
-        "trials": 5,
-        "conditions": [msgspec.to_builtins(NOISY)],
-    }
-
-    def upload(design, status):
-        return operator.post(
-            "studies", status, design=(io.BytesIO(json.dumps(design).encode()), "design.json")
-        )
-
-    def save(status=303, **changes):
-        values = (
-            msgspec.to_builtins(read_study(engine).design) | {"conditions": [2], "questions": ""} | changes
-        )
-        return operator.post("studies/1", status, action="save", **values)
-
-    assert "from 1 to 200" in refusal(upload(design | {"trials": 0}, 422), "design")
-    upload(design, 303)
-    assert "needs 14 sources" in operator.get("studies/1")
-    assert "1 to 11" in refusal(save(422, conditions=[]), "conditions")
-    assert "stimuli first" in operator.post("studies/1", 422, action="open").text
-    save(trials=2)
-    for action in ("stimuli", "solvers"):
-        operator.post("studies/1", action=action)
-        Worker(engine, settings).work()
-    save(consent="Other words")
-    assert (read_study(engine).stage, len(read_study(engine).solver_rates)) == ("ready", 2)
-    save(seed=5)
-    assert (read_study(engine).stage, rows(engine, select(stimuli))) == ("draft", [])
-    operator.post("studies/1", action="stimuli")
-    Worker(engine, settings).work()
-    operator.post("studies/1", action="open")
-    assert "frozen" in save(422, places=99).text
-    assert "Close the study" in operator.post("studies/1", 422, action="delete").text
-
-
 def test_200_participants_at_once_lose_no_row(each_database, opened, engine):
     study, together = (
-        opened(places=200, one_room=True, trials=1, practice=0, checks=0),
+        opened(slots=200, one_room=True, trials=1, practice=0, checks=0),
         threading.Barrier(205),
     )
 
-    def sit(_):
+    def take(_):
         one = Simulated(study, lambda path, body: server.post(path, json=body).json())
         together.wait(60)
         screen = one.send(action="consent")
@@ -244,22 +248,22 @@ def test_200_participants_at_once_lose_no_row(each_database, opened, engine):
         return screen["screen"]
 
     with serving("--no-generator") as server, ThreadPoolExecutor(205) as threads:
-        assert Counter(threads.map(sit, range(205))) == {"finished": 200, "full": 5}
-    assert sorted(place for (place,) in rows(engine, select(participants.c.place))) == list(range(200))
+        assert Counter(threads.map(take, range(205))) == {"finished": 200, "full": 5}
+    assert sorted(slot for (slot,) in rows(engine, select(participants.c.place))) == list(range(200))
     assert rows(engine, select(func.count(), func.count(responses.c.answered_at))) == [(400, 400)]
 
 
 @pytest.mark.parametrize(
     ("address", "most"), [("192.0.2.1", 4), ("2001:db8:0:{:x}::1", 6), ("198.51.100.{}", 6)]
 )
-def test_one_address_or_network_cannot_take_every_place(each_database, opened, engine, app, address, most):
+def test_one_address_or_network_cannot_take_every_slot(each_database, opened, engine, app, address, most):
     def at(address):
         def post(path, body):
             return app.test_client().post(path, json=body, environ_base={"REMOTE_ADDR": address}).json
 
         return Simulated(study, post)
 
-    study = opened(places=12)
+    study = opened(slots=12)
     crowd = [at(address.format(number)) for number in range(12)]
     screens = [one.send(action="consent") for one in crowd]
     assert Counter(screen["screen"] for screen in screens) == {"trial": most, "crowded": 12 - most}

@@ -1,4 +1,4 @@
-"""Who holds each of a study's places. A place fixes an order and a list, so refilling it keeps balance."""
+"""Who holds each of a study's slots. A slot fixes an order and a list, so refilling it keeps the balance."""
 
 import hmac
 import math
@@ -20,59 +20,67 @@ _NO_CLIENT = {"client": None, "network": None}
 
 
 class CrowdedError(Exception):
-    """Unfinished participants from this address or network already hold their share of the places."""
+    """Unfinished participants from this address or network already hold their share of the slots."""
 
 
-class Standing(StrEnum):
+class Status(StrEnum):
     ACTIVE = "active"
     FINISHED = "finished"
     SCREENED_OUT = "screened out"
     ABANDONED = "abandoned"
+    """They paused for so long that a newcomer took their slot. They can still come back and finish."""
     WITHDRAWN = "withdrawn"
 
 
 def key_digest(secret: str, study: Study, key: str, platform_id: str) -> str:
-    """A platform's id means the same person in any browser."""
+    """Identify a participant by their platform's id, which holds in any browser, or else by their key."""
     whose = f"platform {platform_id}" if platform_id else f"browser {key}"
     return hmac.digest(secret.encode(), f"{study.slug} {whose}".encode(), "sha256").hex()
 
 
 def locked_participant(connection: Connection, digest: str) -> Participant | None:
-    """It also notes that they are still here."""
+    """Lock the participant's row, and record that they were seen now."""
     seen = participants.update().where(participants.c.key_digest == digest).values(seen_at=time.time())
     return connection.execute(seen.returning(participants)).first()
 
 
-def give_place(
-    connection: Connection, study: Study, digest: str, client: Client, platform_ids: tuple[str, ...]
+def give_slot(
+    connection: Connection,
+    study: Study,
+    digest: str,
+    client: Client,
+    platform_ids: tuple[str, ...],
+    code: str,
 ) -> None:
-    """Give the lowest place that is free or abandoned, if there is one. Raises CrowdedError."""
+    """Give the lowest slot that is free or whose holder is idle, if there is one. Raises CrowdedError."""
     if locked_study(connection, study.id).stage != Stage.OPEN or locked_participant(connection, digest):
         return
     holding = (participants.c.study_id == study.id) & participants.c.standing.in_(
-        [Standing.ACTIVE, Standing.FINISHED]
+        [Status.ACTIVE, Status.FINISHED]
     )
-    idle = (participants.c.standing == Standing.ACTIVE) & (
+    idle = (participants.c.standing == Status.ACTIVE) & (
         participants.c.seen_at < time.time() - 60 * study.design.idle_minutes
     )
     taken = set(connection.scalars(select(participants.c.place).where(holding, ~idle)))
-    if len(taken) < study.design.places and not study.design.one_room:
+    if len(taken) < study.design.slots and not study.design.one_room:
         for column, key, share in (
             (participants.c.client, client.address, _SHARE_A_CLIENT),
             (participants.c.network, client.network, _SHARE_A_NETWORK),
         ):
             held = connection.execute(select(func.count()).where(holding, ~idle, column == key)).scalar_one()
-            if held >= math.ceil(share * study.design.places):
+            if held >= math.ceil(share * study.design.slots):
                 raise CrowdedError
-    for place in (place for place in range(study.design.places) if place not in taken):
-        of_place = holding & (participants.c.place == place)
+    for slot in (slot for slot in range(study.design.slots) if slot not in taken):
+        of_slot = holding & (participants.c.place == slot)
         connection.execute(
-            participants.update().where(of_place, idle).values(standing=Standing.ABANDONED, **_NO_CLIENT)
+            participants.update().where(of_slot, idle).values(standing=Status.ABANDONED, **_NO_CLIENT)
         )
-        if connection.execute(select(participants.c.id).where(of_place)).first():
+        if connection.execute(select(participants.c.id).where(of_slot)).first():
             continue  # Its holder came back at this moment.
-        row = {"study_id": study.id, "key_digest": digest, "place": place, "standing": Standing.ACTIVE}
+        row = {"study_id": study.id, "key_digest": digest, "place": slot, "standing": Status.ACTIVE}
         row |= {"client": client.address, "network": client.network}
+        # The code is exported with the trials, where it would name the holder of a platform's id.
+        row["code"] = None if platform_ids[0] else code or None
         connection.execute(
             participants.insert(), row | {"pseudonym": f"p{secrets.token_hex(5)}", "seen_at": time.time()}
         )
@@ -82,15 +90,22 @@ def give_place(
         return
 
 
-def set_standing(connection: Connection, participant: Participant, standing: Standing, **values: Any) -> None:
+def set_status(connection: Connection, participant: Participant, status: Status, **values: Any) -> None:
     connection.execute(
         participants.update()
         .where(participants.c.id == participant.id)
-        .values(standing=standing, **_NO_CLIENT, **values)
+        .values(standing=status, **_NO_CLIENT, **values)
     )
 
 
+def readmit(connection: Connection, study: Study, participant: Participant, client: Client) -> None:
+    """Let someone whose slot was taken go on in it too. The analysis counts one finisher for each slot."""
+    whence = {"client": client.address, "network": client.network} if study.stage == Stage.OPEN else {}
+    this = participants.update().where(participants.c.id == participant.id)
+    connection.execute(this.values(standing=Status.ACTIVE, **whence))
+
+
 def withdraw(connection: Connection, participant: Participant) -> None:
-    """What stays is only enough to refuse a second sitting, and to pay."""
+    """Delete their responses. What stays is only enough to refuse a second participation, and to pay."""
     connection.execute(responses.delete().where(responses.c.participant_id == participant.id))
-    set_standing(connection, participant, Standing.WITHDRAWN, answers=None)
+    set_status(connection, participant, Status.WITHDRAWN, answers=None, code=None)
