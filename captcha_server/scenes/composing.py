@@ -16,7 +16,8 @@ from captcha_server.scenes.placing import place_one, place_pair, posed
 
 SIDE = 160
 RIM = 0.016  # The rim's width, as a share of the picture's side.
-SMALLEST = 0.82  # An object's least size, against the greatest.
+# The object behind shows less of itself. Sizes differ by up to this factor, to drown that difference.
+SIZE_RATIO = 1.55
 SLENDER = 0.28  # An object is bulky if it covers more of its cut-out than this.
 MOST_LEAN = math.radians(9)
 
@@ -85,7 +86,7 @@ def random_variants(cut_outs: Tensor, objects: Tensor, generator: torch.Generato
 
 
 def random_turns(cut_outs: Tensor, generator: torch.Generator) -> Tensor:
-    """Matrices [N, layers, 2, 2] that lean, shrink and perhaps mirror each cut-out.
+    """Matrices [N, layers, 2, 2] that lean, shrink and perhaps mirror each cut-out. One keeps its size.
 
     Bulky objects shrink more, or they would dwarf slender ones.
     """
@@ -93,10 +94,12 @@ def random_turns(cut_outs: Tensor, generator: torch.Generator) -> Tensor:
     angle = uniform(-MOST_LEAN, MOST_LEAN, shape, generator)
     mirror = torch.randint(2, shape, generator=generator) * 2 - 1
     turns = torch.stack([mirror * angle.cos(), -mirror * angle.sin(), angle.sin(), angle.cos()], 2)
-    turns /= uniform(SMALLEST, 1, (*shape, 1), generator)
+    turns[:, 0] *= SIZE_RATIO ** uniform(-1, 1, (shape[0], 1), generator)
     area = (cut_outs[:, :, 3, ::4, ::4] > 127.5).float().mean((2, 3))
-    bulk: Tensor = (area / SLENDER).clamp(min=1)[..., None] ** 0.3
-    return (turns.to(cut_outs.device) * bulk).view(*shape, 2, 2)
+    bulk: Tensor = (area / SLENDER).clamp(min=1)[..., None] ** 0.2
+    turns = turns.to(cut_outs.device) * bulk
+    turns /= turns[..., :2].norm(dim=2).amin(1)[:, None, None]
+    return turns.view(*shape, 2, 2)
 
 
 def random_palettes(count: int, generator: torch.Generator) -> Tensor:

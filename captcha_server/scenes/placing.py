@@ -20,9 +20,10 @@ RIM_CELLS = 0.6
 
 # The most of an object's area, outline and features that the other may hide.
 MOST_HIDDEN = (0.37, 0.35, 0.29)
-LEAST_SHARED_AREA = 0.17
-LEAST_CROSSING = 0.9  # The length of each object's outline that must lie over the other.
-WIDEST_PAIR = 2.6  # A wider pair would have to shrink too much to fit the picture.
+# These are shares of the picture's area or side.
+LEAST_SHARED_AREA = 0.03
+LEAST_CROSSING = 0.34  # The length of each object's outline that must lie over the other.
+LEAST_LENGTH = 0.47  # Each object's width or height.
 FILLED = 0.93  # The share of the picture's side that the objects span.
 
 
@@ -57,8 +58,10 @@ def place_pair(cut_outs: Tensor, turns: Tensor, choice: Tensor) -> Placement:
     # The pair's bounds along x and y [N, 2, offsets], when the second object is moved.
     lows = torch.minimum(low[:, 0, :, None], low[:, 1, :, None] + offsets)
     highs = torch.maximum(high[:, 0, :, None], high[:, 1, :, None] + offsets)
-    room = 1 - (highs - lows) / WIDEST_PAIR
-    slack = overlap_slack(coarse).minimum(room[:, 0, None, :]).minimum(room[:, 1, :, None]).flatten(1)
+    width, height = (highs - lows).unbind(1)
+    side = torch.maximum(width[:, None, :], height[:, :, None]) / FILLED
+    shorter = (high - low).amax(2).amin(1)[:, None, None]
+    slack = overlap_slack(coarse, side).minimum(shorter / side / LEAST_LENGTH - 1).flatten(1)
 
     best = slack.amax(1, keepdim=True)
     counted = (slack >= best.clamp(max=0)).cumsum(1)
@@ -97,8 +100,11 @@ def framed(turns: Tensor, centres: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return torch.cat([turns * zoom, shift], 3)
 
 
-def overlap_slack(coarse: Tensor) -> Tensor:
-    """For each offset (y, x) of the second object, how far the overlap is within its tightest rule."""
+def overlap_slack(coarse: Tensor, side: Tensor) -> Tensor:
+    """For each offset (y, x) of the second object, how far the overlap is within its tightest rule.
+
+    `side` is the side of the picture that would hold the pair at each offset.
+    """
     distance = coarse[:, :, 3]
     area, outline = (distance + 0.5).clamp(0, 1), (1 - distance.abs()).clamp(min=0)
     with_rim = (distance + 0.5 + RIM_CELLS).clamp(0, 1)
@@ -108,14 +114,14 @@ def overlap_slack(coarse: Tensor) -> Tensor:
     second = second.conj()
     products = [first[:, :3] * second[:, 3:], second[:, :3] * first[:, 3:], first[:, :1] * second[:, :1]]
     sums = torch.fft.irfft2(torch.cat(products, 1), (PADDED, PADDED))
+    sums = sums.roll((FURTHEST, FURTHEST), (2, 3))[..., : 2 * FURTHEST + 1, : 2 * FURTHEST + 1]
     hidden, shared = sums[:, :6].unflatten(1, (2, 3)), sums[:, 6]
 
     shares = (hidden / maps[:, :, :3].sum((3, 4), keepdim=True).clamp(min=1e-6)).amax(1)
     rules = [1 - shares[:, n] / most for n, most in enumerate(MOST_HIDDEN)]
-    rules.append(shared * CELL**2 / LEAST_SHARED_AREA - 1)
-    rules.append(hidden[:, :, 1].amin(1) * CELL / LEAST_CROSSING - 1)
-    slack = torch.stack(rules).amin(0).roll((FURTHEST, FURTHEST), (1, 2))
-    return slack[:, : 2 * FURTHEST + 1, : 2 * FURTHEST + 1]
+    rules.append(shared * (CELL / side) ** 2 / LEAST_SHARED_AREA - 1)
+    rules.append(hidden[:, :, 1].amin(1) * CELL / side / LEAST_CROSSING - 1)
+    return torch.stack(rules).amin(0)
 
 
 def features(coarse: Tensor) -> Tensor:

@@ -105,6 +105,12 @@ def test_size_position_colour_and_brightness_do_not_tell_front_from_back(seen):
         assert advantage(front, back) < 0.06
 
 
+def test_the_object_that_shows_more_of_itself_is_often_the_one_behind(seen):
+    """With objects of like size it would be the one in front five times in six."""
+    front, back = seen
+    assert (front.whole.sum((1, 2)) < back.behind.sum((1, 2))).float().mean() > 0.28
+
+
 def test_a_threshold_on_a_files_length_or_mean_colour_reads_the_order_little_better_than_a_coin(cut_outs):
     """Each object gets its own threshold and direction, fitted on the very scenes that it is tested on.
 
