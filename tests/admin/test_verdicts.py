@@ -3,7 +3,8 @@ import json
 import pytest
 
 from captcha_server.audit.approval import Verdict, store_verdict
-from captcha_server.challenges.sites import add_site, change_site
+from captcha_server.challenges.free_passes import given_away
+from captcha_server.challenges.sites import add_site, change_site, list_sites
 from captcha_server.challenges.traffic import Slot, Totals, add_traffic, this_hour
 from captcha_server.db.schema import tiles
 from captcha_server.operations.site_verdicts import Level, read_state
@@ -116,6 +117,15 @@ def test_the_site_form_gives_each_supply_its_own_audit(engine, operator):
     scenes, _, own = words_of(operator.get("sites")).partition("Your own pictures, or else")
     assert "passes 2.0% of single grids, and a fine-tuned one 40%." in scenes
     assert "passes 15% of single grids." in own
+
+
+def test_the_site_form_says_what_auto_gives_away(engine, settings, operator):
+    one, hundred = (round(given_away(settings, addresses)) for addresses in (1, 100))
+    assert f"up to {one} tokens an hour from one address, {hundred} from 100," in words_of(
+        operator.get("sites")
+    )
+    operator.post("sites", 200, hostnames="shop.example", pictures="scenes", puzzle="auto")
+    assert [(site.pictures, site.puzzle) for site in list_sites(engine)] == [("scenes", "auto")]
 
 
 def test_the_overview_tells_of_surrogates_capacity_and_routes(engine, settings, site, operator):

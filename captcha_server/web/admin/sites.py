@@ -8,12 +8,15 @@ from werkzeug import Response
 
 from captcha_server.challenges import sites
 from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.free_passes import given_away
+from captcha_server.challenges.traffic import Totals
 from captcha_server.operations.site_verdicts import InstallState, SiteVerdict, read_state
 from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 
 blueprint = Blueprint("sites", __name__)
+_BOT_ADDRESSES = (1, 100, 10_000)
 
 
 @blueprint.get("/sites")
@@ -72,6 +75,8 @@ def _site(sitekey: str) -> sites.Site:
 
 def _choices(state: InstallState, site: sites.Site) -> dict[str, Any]:
     """What site_fields.html needs to explain each option."""
+    month = state.traffic.get(site.sitekey, Totals())
+    people_an_hour = (month["passes"] + month["free_passes"] + month["proofs"]) / (30 * 24)
     return {
         "state": state,
         "site": site,
@@ -79,6 +84,7 @@ def _choices(state: InstallState, site: sites.Site) -> dict[str, Any]:
         "difficulties": DIFFICULTIES,
         "scenes": state.pools[SCENES],
         "own": state.pools[OWN],
+        "given_away": {count: given_away(state.settings, count, people_an_hour) for count in _BOT_ADDRESSES},
     }
 
 
