@@ -7,6 +7,7 @@ from captcha_server.cli.corpus import corpus
 from captcha_server.cli.failures import OneLineFailures
 from captcha_server.cli.perturb import perturb
 from captcha_server.cli.pool import export, generate, pool
+from captcha_server.cli.protect import protect
 from captcha_server.cli.recipe import recipe
 from captcha_server.cli.reproduce import reproduce
 from captcha_server.cli.serve import generator_service, serve, web_service, worker
@@ -30,6 +31,7 @@ from captcha_server.logs import configure_logs
         corpus,
         generate,
         site,
+        protect,
         user,
         study,
         export,

@@ -14,11 +14,12 @@ from captcha_server.db.secrets import install_secret
 from captcha_server.errors import cause_of
 from captcha_server.resources import STATIC, TEMPLATES
 from captcha_server.settings import Settings, read_settings
-from captcha_server.web import demo, health, metrics, siteverify, study, widget
+from captcha_server.web import demo, health, metrics, siteverify, study, widget, widget_files
 from captcha_server.web.admin.app import add_dashboard, is_dashboard
 from captcha_server.web.api import DATABASE_FAILURES
 from captcha_server.web.event_loop import in_thread, read_body_in_time
 from captcha_server.web.install import Install
+from captcha_server.web.protect import add_protection
 
 _MAX_BODY_BYTES = 16 * 1024
 _POLICY = (
@@ -59,7 +60,7 @@ def create_app(settings: Settings | None = None) -> Flask:
     for failure in DATABASE_FAILURES:
         app.register_error_handler(failure, _database_unavailable)
     for blueprint in (
-        widget.files,
+        widget_files.blueprint,
         widget.api,
         siteverify.blueprint,
         demo.blueprint,
@@ -68,6 +69,7 @@ def create_app(settings: Settings | None = None) -> Flask:
         metrics.blueprint,
     ):
         app.register_blueprint(blueprint)
+    add_protection(app, engine)
     add_dashboard(app, install_secret(engine, "dashboard"))
     return app
 

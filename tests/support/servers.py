@@ -1,15 +1,17 @@
-"""The real `serve` command, as a process."""
+"""The real `serve` command and other servers, as processes."""
 
+import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import requests
 from werkzeug import Client, Request, Response
 
+from tests.support.postgres import missing
 from tests.support.visits import Visit
 
 
@@ -24,6 +26,24 @@ def eventually(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@contextmanager
+def listening(port, log, program, *arguments, **options):
+    """Run a program that listens on this port, and skip the test if it is not installed."""
+
+    def listens():
+        assert process.poll() is None, log.read_text()
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    command = [shutil.which(program) or missing(program), *arguments]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, **options) as process:
+        try:
+            eventually(listens)
+            yield process
+        finally:
+            process.terminate()
 
 
 class Server:

@@ -12,7 +12,18 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge, ServiceUna
 from werkzeug.routing import IntegerConverter
 
 from captcha_server.errors import cause_of
-from captcha_server.web.admin import access, audits, corpus, lab, overview, recipes, sites, studies, uploads
+from captcha_server.web.admin import (
+    access,
+    audits,
+    corpus,
+    lab,
+    overview,
+    protection,
+    recipes,
+    sites,
+    studies,
+    uploads,
+)
 from captcha_server.web.admin.formats import FILTERS
 from captcha_server.web.admin.forms import shown_digests
 from captcha_server.web.admin.resending import earlier_reply, new_form_id, remember_reply
@@ -24,7 +35,7 @@ _POLICY = (
 )
 
 blueprint = Blueprint("admin", __name__, url_prefix="/admin")
-for _module in (access, overview, lab, recipes, corpus, uploads, sites, audits, studies):
+for _module in (access, overview, lab, recipes, corpus, uploads, sites, protection, audits, studies):
     blueprint.register_blueprint(_module.blueprint)
 _csrf = CSRFProtect()
 
