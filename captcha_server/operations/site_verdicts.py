@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Engine
 
 from captcha_server.audit.records import Audit
-from captcha_server.audit.report import percent
+from captcha_server.audit.report import Result, percent
 from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.sites import Site, list_sites, strictest_difficulty
 from captcha_server.challenges.traffic import Totals, this_hour, totals_by
@@ -20,7 +20,7 @@ from captcha_server.db.schema import traffic
 from captcha_server.errors import first_line
 from captcha_server.operations.pool_health import PoolHealth, pool_health, supply_of
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes
-from captcha_server.pool.supplies import OWN, SCENES, Supply
+from captcha_server.pool.supplies import OWN, Supply
 from captcha_server.settings import Settings
 from captcha_server.tasks.presence import running_generators
 
@@ -117,10 +117,15 @@ class SiteVerdict:
         """The share of this site's challenges that the best solver that anyone can download passes."""
         return self.audit.report.strongest.rate.value**self._grids if self.audit else None
 
-    @property
+    @cached_property
     def ways(self) -> list[WayIn]:
-        rate = self.audit.report.strongest.rate.value if self.audit else None
-        return ways_in(self.state.settings, self.site, DIFFICULTIES[self.difficulty], rate)
+        """The cheapest first."""
+        ways_for = partial(ways_in, self.state.settings, self.site, DIFFICULTIES[self.difficulty])
+        ways = ways_for(self.audit.report.strongest.rate.value if self.audit else None)
+        if self._fine_tuned:
+            its_own = set(ways_for(self._fine_tuned.rate.value)) - set(ways_for(None))
+            ways += [way._replace(name="A fine-tuned solver") for way in its_own]
+        return sorted(ways, key=lambda way: way.core_seconds)
 
     @property
     def level(self) -> Level:
@@ -130,14 +135,14 @@ class SiteVerdict:
             return Level.NOT_MEASURED
         if self.solver_rate > HIGH_RATE:
             return Level.NOT_PROTECTED
-        has_gap = self.site.puzzle == "auto" or self._is_learnable or (self._tuned_rate or 0) > HIGH_RATE
+        has_gap = self.site.puzzle == "auto" or self._is_learnable or self._tuned_rate > HIGH_RATE
         return Level.PARTLY_PROTECTED if has_gap or self.solver_rate > LOW_RATE else Level.PROTECTED
 
     @property
     def findings(self) -> dict[str, str]:
         """Whole sentences, each group under a short heading."""
         if not self.recipe:
-            return {"Pictures": "No grid can be formed yet, so no visitor can pass."}
+            return {"Pictures": "No grid can be formed yet, so visitors who need one cannot pass."}
         return {
             "Pictures": " ".join(self._about_pictures(self.recipe)),
             "Solvers": " ".join(self._about_solvers(self.recipe)),
@@ -153,9 +158,12 @@ class SiteVerdict:
         return 1 if DIFFICULTIES[self.difficulty].one_grid_until >= 0 else 2
 
     @property
-    def _tuned_rate(self) -> float | None:
-        result = self.audit.report.result(_FINE_TUNED) if self.audit else None
-        return result.rate.value**self._grids if result else None
+    def _fine_tuned(self) -> Result | None:
+        return self.audit.report.result(_FINE_TUNED) if self.audit else None
+
+    @property
+    def _tuned_rate(self) -> float:
+        return self._fine_tuned.rate.value**self._grids if self._fine_tuned else 0
 
     @property
     def _in_service(self) -> int:
@@ -166,6 +174,13 @@ class SiteVerdict:
         return self.pool.supply is OWN and (self._in_service < FEWEST_OWN_PICTURES or self.pool.is_exposed)
 
     @property
+    def _lacks_own_pictures(self) -> bool:
+        """Whether scenes are standing in for pictures that the operator has imported."""
+        return (
+            self.site.supplies[0] is OWN and self.pool.supply is not OWN and self.state.pools[OWN].sources > 0
+        )
+
+    @property
     def _awaited(self) -> PoolHealth:
         """The pool that it would rather be served from."""
         first = self.state.pools[self.site.supplies[0]]
@@ -174,7 +189,7 @@ class SiteVerdict:
     def _about_pictures(self, recipe: SavedRecipe) -> Iterator[str]:
         pictures = "of your pictures" if self.pool.supply is OWN else "scenes"
         yield f"It is serving {self._in_service:,} {pictures} with recipe {recipe}."
-        if self.pool.supply is not self.site.supplies[0]:
+        if self._lacks_own_pictures:
             yield "It will take your own pictures once they can serve."
         if recipe != self.chosen:
             yield f"Recipe {self.chosen} is chosen, but has not taken over."
@@ -193,19 +208,19 @@ class SiteVerdict:
         yield (
             f"At {self.difficulty} difficulty, the best solver that anyone can download passes "
             f"{percent(self.solver_rate or 0)} of challenges "
-            f"(up to {most}, given that {report.sources:,} tiles were audited)."
+            f"(perhaps up to {most}; the audit used {report.sources:,} tiles)."
         )
-        if self._tuned_rate is not None:
+        if self._fine_tuned:
             yield f"A solver fine-tuned on scenes passes {percent(self._tuned_rate)}."
         if self._is_learnable:
-            yield "A bot that remembers its passes can learn this few pictures."
+            yield "A bot that remembers its passes can learn so few pictures."
 
     def _about_ways(self) -> Iterator[str]:
         cheapest, widest = self.ways[0], max(self.ways, key=lambda way: way.tokens_an_hour)
         seconds = _rounded(cheapest.core_seconds)
-        yield f"The cheapest is {cheapest.name.lower()}: {seconds} CPU seconds a token, {_flow(cheapest)}."
+        yield f"The cheapest is {cheapest.name.lower()}: {_flow(cheapest)}, at {seconds} CPU seconds each."
         if widest is not cheapest:
-            yield f"The most tokens come from {widest.name.lower()}: {_flow(widest)}."
+            yield f"More get in by {widest.name.lower()}: {_flow(widest)}."
 
     def _steps(self) -> Iterator[Step]:
         """Everything that could be done, the most pressing first."""
@@ -215,11 +230,12 @@ class SiteVerdict:
         if is_waiting and not self.state.has_generator:
             yield start_generator
         if is_waiting:
-            title = self._awaited.supply.title
+            awaited = self._awaited.supply
             yield Step(
-                f"Wait while the generator makes tiles of {title} with recipe {self.chosen}.", "recipe"
+                f"Wait while the generator makes tiles of {awaited.title} with recipe {self.chosen}.",
+                "recipe" if awaited is self.pool.supply else "corpus",
             )
-        if self.pool.supply is not self.site.supplies[0] and self.state.shortage:
+        if self._lacks_own_pictures and self.state.shortage:
             yield Step(f"Add pictures. {self.state.shortage}", "corpus")
         if not self.audit:
             yield Step(f"Run an audit of {self.pool.supply.title} with recipe {self.recipe}.", "audit")
@@ -252,18 +268,18 @@ class SiteVerdict:
             )
         elif self._is_learnable:
             yield Step("Switch this site to scenes, or add many more pictures.", "site")
-        is_weak = (self.solver_rate or 0) > LOW_RATE or (self._tuned_rate or 0) > HIGH_RATE
+        is_weak = (self.solver_rate or 0) > LOW_RATE or self._tuned_rate > HIGH_RATE
+        if self._tuned_rate > HIGH_RATE and not self.pool.tuned_tiles.get(self.chosen.id):
+            yield Step("Keep a generator running, so that it can fine-tune this install's own surrogates.")
         if is_weak and self._grids == 1:
             yield Step("Set the difficulty to strict, which asks for two grids.", "site")
-        if is_weak and self.pool.supply is SCENES and not self.pool.tuned_tiles.get(self.chosen.id):
-            yield Step("Keep a generator running, so that it can fine-tune this install's own surrogates.")
         if is_weak:
             yield Step("Make a stronger recipe in the lab.", "lab")
 
 
 def _flow(way: WayIn) -> str:
     unlimited = math.isinf(way.tokens_an_hour)
-    return "with no limit on their number" if unlimited else f"about {_rounded(way.tokens_an_hour)} an hour"
+    return "any number of tokens" if unlimited else f"about {_rounded(way.tokens_an_hour)} tokens an hour"
 
 
 def _rounded(estimate: float) -> str:

@@ -75,6 +75,8 @@ def test_a_gap_beside_the_best_solver_is_not_called_protected(engine, site, verd
     change_site(engine, site.sitekey, puzzle=puzzle)
     assert verdict().level is Level.PARTLY_PROTECTED
     assert ("fine-tuned on scenes passes 90%" in str(verdict())) == bool(fine_tuned)
+    assert verdict().ways[0].name == ("A fine-tuned solver" if fine_tuned else "Free passes")
+    assert "More get in" not in str(verdict())
 
 
 def test_own_pictures_take_the_strictest_difficulty_and_a_few_are_learnable(engine, verdict):

@@ -15,7 +15,7 @@ from captcha_server.pool.recipe_book import (
     roll_back,
 )
 from captcha_server.pool.serving import chosen_recipes
-from captcha_server.recipes.variation import flattened
+from captcha_server.recipes.variation import flattened, settings_of
 from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 
@@ -38,7 +38,13 @@ def page() -> str:
 @blueprint.get("/recipes/<id:recipe_id>")
 def one(recipe_id: int) -> str:
     saved = _saved(recipe_id)
-    return render_template("admin/recipe.html", saved=saved, values=flattened(saved.recipe), **_state())
+    return render_template(
+        "admin/recipe.html",
+        saved=saved,
+        values=flattened(saved.recipe),
+        schemas=settings_of(saved.recipe),
+        **_state(),
+    )
 
 
 @blueprint.post("/recipes/<id:recipe_id>")
