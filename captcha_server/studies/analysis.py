@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from captcha_server.challenges.grids import wrong_places
 from captcha_server.db.study_tables import responses
+from captcha_server.studies.estimates import Estimate, Values, estimate, estimate_share
 from captcha_server.studies.records import Study
-from captcha_server.studies.resampling import Estimate, Values, estimate
 from captcha_server.studies.trials import described_stimuli, exclusion, trials_of
 
 _HARDEST, _BINS = 12, 20
@@ -42,8 +42,19 @@ class HardPicture(NamedTuple):
     source: int
     condition: int
     category: str
+    decoy: str
     misses: int
     showings: int
+
+
+class MissedObject(NamedTuple):
+    """How often people misjudged a picture when a grid asked for this object, or a naming trial showed it."""
+
+    name: str
+    misses: int
+    showings: int
+    clean_misses: int
+    clean_showings: int
 
 
 class Results(NamedTuple):
@@ -52,8 +63,23 @@ class Results(NamedTuple):
     answered_within: list[list[float]]
     """By condition, the share of right answers that came within each bin's seconds."""
     hardest: list[HardPicture]
+    missed: list[MissedObject]
     tracking: dict[str, Estimate | None]
     """By distance, participants' mean rank correlation between it and their ratings."""
+
+    @property
+    def conclusion(self) -> str:
+        """Say in words how the first condition differs from the control."""
+        noisy = self.conditions[1]
+        accuracy = _effect("accuracy", noisy.accuracy_gain, "%+.0f", 100, "points")
+        return f"{accuracy} {_effect('time', noisy.seconds_gain, '%+.1f', 1, 'seconds')}"
+
+
+def _effect(measure: str, gain: Estimate | None, form: str, scale: float, unit: str) -> str:
+    if not gain or gain.low is None or gain.high is None:
+        return f"There are too few results to tell what the noise does to {measure}."
+    finding = "raises" if gain.low > 0 else "lowers" if gain.high < 0 else "has no clear effect on"
+    return f"The noise {finding} {measure}: {gain.text(form, scale)} {unit}."
 
 
 def analyse(connection: Connection, study: Study) -> Results:
@@ -69,11 +95,16 @@ def analyse(connection: Connection, study: Study) -> Results:
     bins = np.linspace(0, longest, _BINS + 1).round(2).tolist() if longest else []
     described = dict(described_stimuli(connection, study))
     wrong = trials_of(study, *responses.c["item", "condition", "selected"]).where(kept, ~responses.c.correct)
+    misses, showings = (
+        _misses(study, connection.execute(wrong).all()),
+        Counter((t.item, t.condition) for t in trials),
+    )
     return Results(
         compare(trials, study.design.names, paired=study.design.assignment == "within"),
         bins,
         [[float((seconds <= limit).mean()) if len(seconds) else 0 for limit in bins] for seconds in times],
-        _hardest(study, trials, connection.execute(wrong).all(), described),
+        _hardest(misses, showings, described),
+        _missed_objects(study, misses, showings),
         {
             name: _tracking(study, trials, described, name)
             for name in ("distance", "l2")
@@ -93,47 +124,73 @@ def compare(trials: Sequence[Kept], names: Sequence[str], *, paired: bool) -> li
         rating[cell] = fmean([trial.rating for trial in own if trial.rating] or [np.nan])
     counts = Counter(trial.condition for trial in trials)
 
-    def gain(statistic: Any, values: Values, condition: int) -> Estimate | None:
+    def gain(values: Values, condition: int) -> Estimate | None:
         if not condition:
             return None
         own, control = values[condition], values[0]
-        return estimate(statistic, own - control) if paired else estimate(statistic, own, control)
+        return estimate(np.mean, own - control) if paired else estimate(np.mean, own, control)
 
     return [
         ConditionResult(
             name,
             int((~np.isnan(accuracy[index])).sum()),
             counts[index],
-            estimate(np.mean, accuracy[index]),
+            estimate_share(accuracy[index], counts[index]),
             estimate(np.median, seconds[index]),
             estimate(np.mean, rating[index]),
-            gain(np.mean, accuracy, index),
-            gain(np.mean, seconds, index),
+            _without_certainty(gain(accuracy, index)),
+            gain(seconds, index),
         )
         for index, name in enumerate(names)
     ]
 
 
-def _hardest(
-    study: Study, trials: Sequence[Kept], wrong: Sequence[Any], described: dict[Any, Any]
-) -> list[HardPicture]:
-    items, misses = study.plan.items if study.plan else [], Counter[tuple[int, int, int]]()
-    showings = Counter((trial.item, trial.condition) for trial in trials)
+def _without_certainty(gain: Estimate | None) -> Estimate | None:
+    """If everyone differed by the same amount, resampling them says nothing of the error."""
+    return Estimate(gain.value) if gain and gain.low == gain.high else gain
+
+
+def _misses(study: Study, wrong: Sequence[Any]) -> Counter[tuple[int, int, int]]:
+    """Count the pictures that were misjudged, by item, condition and source."""
+    misses = Counter[tuple[int, int, int]]()
     for index, condition, selected in wrong:
-        places = wrong_places(items[index].answer, selected) if study.design.task == "grid" else [0]
-        misses.update((index, condition, items[index].sources[place]) for place in places)
-    pictures = [
-        HardPicture(
-            source, condition, described[source, condition].category, count, showings[index, condition]
-        )
-        for (index, condition, source), count in misses.items()
+        item = study.items[index]
+        places = wrong_places(item.answer, selected) if study.design.task == "grid" else [0]
+        misses.update((index, condition, item.sources[place]) for place in places)
+    return misses
+
+
+def _missed_objects(
+    study: Study, misses: Counter[tuple[int, int, int]], showings: Counter[tuple[int, int]]
+) -> list[MissedObject]:
+    missed, shown = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
+    names = [item.words[0 if study.design.task == "grid" else item.answer[0]] for item in study.items]
+    for (index, condition), count in showings.items():
+        shown[names[index], bool(condition)] += count * len(study.items[index].sources)
+    for (index, condition, _), count in misses.items():
+        missed[names[index], bool(condition)] += count
+    objects = [
+        MissedObject(name, missed[name, True], shown[name, True], missed[name, False], shown[name, False])
+        for name in sorted({name for name, _ in missed})
     ]
+    return sorted(objects, key=lambda one: -one.misses / (one.showings + 1))[:_HARDEST]
+
+
+def _hardest(
+    misses: Counter[tuple[int, int, int]], showings: Counter[tuple[int, int]], described: dict[Any, Any]
+) -> list[HardPicture]:
+    pictures = []
+    for (index, condition, source), count in misses.items():
+        row = described[source, condition]
+        pictures.append(
+            HardPicture(source, condition, row.category, row.decoy, count, showings[index, condition])
+        )
     # One showing more keeps a picture that was seen once and missed from heading the list.
     return sorted(pictures, key=lambda picture: -picture.misses / (picture.showings + 1))[:_HARDEST]
 
 
 def _tracking(study: Study, trials: Sequence[Kept], described: dict[Any, Any], name: str) -> Estimate | None:
-    items, rated = study.plan.items if study.plan else [], defaultdict(list)
+    items, rated = study.items, defaultdict(list)
     for trial in trials:
         if trial.rating and trial.condition:  # Clean pictures would make any distance look good.
             distance = fmean(

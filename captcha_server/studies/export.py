@@ -124,7 +124,7 @@ def _unidentifiable(connection: Connection, study: Study) -> ColumnElement[bool]
 
 
 def _trial_rows(connection: Connection, study: Study) -> Iterator[list[object]]:
-    design, items = study.design, study.plan.items if study.plan else []
+    design, items = study.design, study.items
     described = {
         key: [getattr(row, name) for name in _TILE_COLUMNS]
         for key, row in described_stimuli(connection, study)

@@ -13,7 +13,7 @@ from captcha_server.challenges.grids import wrong_places
 from captcha_server.challenges.visitors import Client
 from captcha_server.db.study_tables import responses, stimuli
 from captcha_server.studies.design import RATING_POINTS, Design
-from captcha_server.studies.plans import Item, Trial, trial_order
+from captcha_server.studies.plans import Trial, trial_order
 from captcha_server.studies.records import Stage, Study
 from captcha_server.studies.slots import (
     CrowdedError,
@@ -132,7 +132,7 @@ def _screen(connection: Connection, study: Study, trials: list[Trial], position:
     if position == len(trials):
         return {"screen": "questions", "questions": design.questions} if design.questions else None
     trial = trials[position]
-    item = _item(study, trial)
+    item = study.items[trial.item]
     wanted = (stimuli.c.study_id == study.id) & (stimuli.c.condition == trial.condition)
     pictures = dict(
         connection.execute(
@@ -172,12 +172,7 @@ def _feedback(study: Study, trials: list[Trial], response: Response | None) -> S
 
 
 def _is_right(study: Study, trial: Trial, response: Response) -> bool:
-    return not wrong_places(_item(study, trial).answer, response.selected)
-
-
-def _item(study: Study, trial: Trial) -> Item:
-    assert study.plan
-    return study.plan.items[trial.item]
+    return not wrong_places(study.items[trial.item].answer, response.selected)
 
 
 def _outside(study: Study, message: Message) -> Screen:

@@ -14,7 +14,7 @@ from captcha_server.errors import CaptchaError, SettingError
 from captcha_server.pool.recipe_book import SavedRecipe, list_recipes, save_recipe
 from captcha_server.recipes.variation import converted
 from captcha_server.studies.design import RETIRED_CORPUS, Condition, Design
-from captcha_server.studies.plans import Plan, make_plan
+from captcha_server.studies.plans import Item, Plan, make_plan
 
 
 class Stage(StrEnum):
@@ -34,6 +34,10 @@ class Study(NamedTuple):
     plan: Plan | None
     solver_rates: list[Rate] | None
     """By condition."""
+
+    @property
+    def items(self) -> list[Item]:
+        return self.plan.items if self.plan else []
 
     @property
     def is_frozen(self) -> bool:

@@ -44,8 +44,13 @@ def _visibility(_: SavedRecipe) -> Design:
     )
 
 
-def _own_recipe(active: SavedRecipe) -> Design:
-    conditions = (Condition(str(active), active.recipe),)
+def _scene_alphas(active: SavedRecipe) -> Design:
+    conditions = tuple(Condition(f"alpha-{a:g}", replace(active.recipe, alpha=a)) for a in (0, 0.5, 1))
+    return replace(five_minute_check(active), conditions=conditions, trials=5, one_room=False, slots=32)
+
+
+def five_minute_check(saved: SavedRecipe) -> Design:
+    conditions = (Condition(str(saved), saved.recipe),)
     return Design(
         title="Picking pictures from a grid",
         conditions=conditions,
@@ -55,12 +60,14 @@ def _own_recipe(active: SavedRecipe) -> Design:
         checks=2,
         failed_checks=1,
         tile_pixels=0,
-        slots=12,
+        slots=36,
+        one_room=True,
     )
 
 
 TEMPLATES: dict[str, tuple[str, Callable[[SavedRecipe], Design]]] = {
+    "scene-alphas": ("The active recipe at alpha 0, 0.5 and 1, on real grids of scenes", _scene_alphas),
     "alphas": ("Paper 1's alpha values, against the unshaped attack and clean pictures", _alphas),
     "visibility": ("Visibility ratings, against paper 2's perceptual distance", _visibility),
-    "own-recipe": ("A five-minute check of the active recipe, on real grids", _own_recipe),
+    "own-recipe": ("A five-minute check of the active recipe, on real grids", five_minute_check),
 }

@@ -1,5 +1,6 @@
 """Designing and running studies, and reading their results."""
 
+import io
 import secrets
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, and_, select
 from werkzeug import Response
 
+from captcha_server.challenges.sites import list_sites
 from captcha_server.db.schema import jobs
 from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.errors import CaptchaError, SettingError
@@ -18,7 +20,9 @@ from captcha_server.recipes.variation import converted, schemas_of
 from captcha_server.studies import records
 from captcha_server.studies.design import RETIRED_CORPUS, Condition, Design
 from captcha_server.studies.export import FILES
+from captcha_server.studies.quick import qr_code, quick_study
 from captcha_server.studies.records import Stage, Study
+from captcha_server.studies.sample_size import MOST, Assumptions, Needed, participants_needed
 from captcha_server.studies.templates import TEMPLATES
 from captcha_server.studies.trials import count_exclusions, count_statuses
 from captcha_server.tasks.jobs import Kind, cancel, find_job
@@ -29,6 +33,8 @@ from captcha_server.web.install import install
 from captcha_server.web.study import preview_key
 lazy from captcha_server.studies.analysis import Results, analyse
 
+_LONGEST_LINK = 1000
+
 blueprint = Blueprint("studies", __name__)
 
 
@@ -36,12 +42,15 @@ blueprint = Blueprint("studies", __name__)
 def page() -> str:
     with install.engine.connect() as connection:
         listed = [(study, count_statuses(connection, study)) for study in records.list_studies(connection)]
-    return render_template("admin/studies.html", studies=listed, templates=TEMPLATES)
+    sites = list_sites(install.engine)
+    return render_template("admin/studies.html", studies=listed, templates=TEMPLATES, sites=sites)
 
 
 @blueprint.post("/studies")
 @refused_on(page)
 def create() -> Response:
+    if "quick" in request.form:
+        return _start_quick_check()
     if template := TEMPLATES.get(request.form.get("template", "")):
         design = replace(template[1](active_recipe(install.engine)), seed=secrets.randbelow(10**9))
     else:
@@ -52,6 +61,33 @@ def create() -> Response:
     study_id = records.create_study(install.engine, design)
     install.changed(f"Created study {study_id}, {design.title}.")
     return redirect(url_for(".one", study_id=study_id), 303)
+
+
+def _start_quick_check() -> Response:
+    study = quick_study(install.engine, request.form.get("site"))
+    if study.stage == Stage.DRAFT:
+        cancel(install.engine, _jobs_of(study.id, Kind.STIMULI))
+        install.start(Kind.STIMULI, study_id=study.id)
+    elif study.stage == Stage.READY:
+        records.set_open(install.engine, study.id, True)
+    if study.stage != Stage.OPEN:
+        install.changed(f"Started the five-minute check, as study {study.id}.")
+    return redirect(url_for(".results", study_id=study.id), 303)
+
+
+@blueprint.get("/studies/size")
+def size(assumed: Assumptions | None = None, needed: Needed | None = None) -> str:
+    values = msgspec.to_builtins(assumed or Assumptions())
+    return render_template(
+        "admin/study_size.html", schemas=schemas_of(Assumptions), values=values, needed=needed, most=MOST
+    )
+
+
+@blueprint.post("/studies/size")
+@refused_on(size)
+def work_out_size() -> str:
+    assumed = converted(posted_settings(schemas_of(Assumptions)), Assumptions)
+    return size(assumed, participants_needed(assumed))
 
 
 @blueprint.get("/studies/<id:study_id>")
@@ -123,6 +159,7 @@ def results(study_id: int) -> str:
         None,
         *(records.saved_recipe_of(install.engine, condition) for condition in study.design.conditions),
     ]
+    is_draft = study.stage == Stage.DRAFT
     with install.engine.connect() as connection:
         found = analyse(connection, study)
         return render_template(
@@ -133,10 +170,21 @@ def results(study_id: int) -> str:
             statuses=count_statuses(connection, study),
             exclusions=count_exclusions(connection, study),
             files=FILES,
-            job=find_job(connection, _jobs_of(study_id, Kind.SOLVERS)),
+            job=find_job(connection, _jobs_of(study_id, Kind.STIMULI if is_draft else Kind.SOLVERS)),
             generators=running_generators(connection),
             **_charts(study, found),
         )
+
+
+@blueprint.get("/studies/<id:study_id>/qr.svg")
+def qr(study_id: int) -> Response:
+    """The page gives the link, since only the browser knows the prefix that a proxy adds."""
+    path = f"study/{_study(study_id).slug}"
+    link = request.args.get("link", request.host_url + path)
+    if not link.endswith(path) or len(link.encode()) > _LONGEST_LINK:
+        abort(400, "That is not this study's link.")
+    qr_code(link).save(svg := io.BytesIO(), kind="svg", light="#fff", omitsize=True)
+    return Response(svg.getvalue(), mimetype="image/svg+xml")
 
 
 @blueprint.get("/studies/<id:study_id>/files/<name>")
