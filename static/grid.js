@@ -37,7 +37,7 @@ const STYLE = `
   @media (prefers-reduced-motion) { #tiles img { transition: none } }
   @media (max-height: 480px) and (min-width: 480px) {
     section:has(#tiles:not([hidden])) { grid-template: auto 1fr auto / auto minmax(0, 1fr) }
-    #tiles { grid-row: 1 / 4; width: calc(3 * var(--side, min(33.3vh - 6px, 20vw)) + 8px) }
+    #tiles { grid-row: 1 / 4; width: calc(3 * var(--side, max(80px, min(33.3vh - 6.5px, 19vw))) + 8px) }
     header, footer { flex-wrap: wrap }
     #heading { flex-basis: 100%; order: 1 }
   }`;
@@ -118,7 +118,7 @@ export class Grid extends HTMLElement {
     this.#tiles.inert = locked;
   }
 
-  set status(text) {
+  set status(text = "") {
     this.#status.textContent = text;
   }
 

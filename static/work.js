@@ -1,21 +1,22 @@
-// The worker that solves proofs of work.
-import { sha256 } from "./vendor/sha256.js";
+// The worker that solves proofs of work, off the page's thread.
+import { sha256Hasher } from "./sha256.js";
 
 async function argon2Hasher({ salt, kibibytes }) {
-  const { argon2id } = await import("./vendor/argon2id.js");
-  const options = { salt, memorySize: kibibytes, iterations: 1, parallelism: 1, hashLength: 32, outputType: "binary" };
-  return (message) => argon2id({ ...options, password: message.slice(-4) });
+  const { argon2id } = await import("../static/vendor/argon2id.js");
+  const options = { salt, memorySize: kibibytes, iterations: 1, parallelism: 1, hashLength: 32 };
+  const password = new Uint8Array(4);
+  return async (number) => {
+    new DataView(password.buffer).setUint32(0, number);
+    return parseInt((await argon2id({ ...options, password })).slice(0, 8), 16);
+  };
 }
 
 async function solve(task) {
-  const slowHash = task.algorithm === "argon2id" && (await argon2Hasher(task));
-  const message = new TextEncoder().encode(`${task.salt}0000`);
-  const view = new DataView(message.buffer);
+  const slow = task.algorithm === "argon2id";
+  const hash = slow ? await argon2Hasher(task) : sha256Hasher(task);
   const solution = [];
   for (let number = 0; solution.length < task.count; number++) {
-    view.setUint32(message.length - 4, number);
-    const digest = slowHash ? await slowHash(message) : sha256(message);
-    if (((digest[0] << 24) | (digest[1] << 16) | (digest[2] << 8) | digest[3]) >>> 0 < task.threshold) {
+    if ((slow ? await hash(number) : hash(number)) < task.threshold) {
       solution.push(number);
       postMessage({ solution });
     }

@@ -48,9 +48,9 @@ for _protocol in PROTOCOLS.values():
     blueprint.add_url_rule(_protocol.script, view_func=loader)
 
 
-@blueprint.get("/widget/frame.js")
-def frame_script() -> Response:
-    return _script(_joined("frame.js"))
+@blueprint.get("/widget/<any(frame, work):name>.js")
+def frame_script(name: str) -> Response:
+    return _script(_joined(f"{name}.js"))
 
 
 @blueprint.get("/widget/frame")

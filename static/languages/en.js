@@ -1,4 +1,4 @@
-// The frame's words. The checkbox's English is in api.js, which saves it a request.
+// The frame's words. The checkbox's English is in loader/language.js.
 export default {
   "language": "en",
   "title": "Human check",
@@ -19,6 +19,10 @@ export default {
   "timeout": "These pictures have expired.",
   "offline": "The server cannot be reached. Check your connection.",
   "busy": "The server is busy. Please try again in a moment.",
+  "checking": "Checking…",
+  "kept": "Nothing is lost, and it will be sent again.",
+  "preparing": "This site's pictures are still being made. Please wait.",
+  "empty": "This site has no pictures to show, so its check cannot be passed. Please tell its owner.",
   "proving": "Your browser is doing a calculation, which can take a minute or two. You need only wait.",
   "spent": "The check without pictures is not available just now.",
   "broken": "This site's check is not set up correctly. Please tell its owner.",

@@ -14,6 +14,7 @@ from werkzeug.serving import make_server
 from tests.support.pools import right_answer
 from tests.support.postgres import missing
 
+FIELD = "[name=h-captcha-response]"
 HOSTILE = "<img src=x onerror=alert(1)>"
 ROOT = Path(__file__).parents[2]
 SCRIPTS = {"hcaptcha": "/1/api.js", "grecaptcha": "/recaptcha/api.js", "turnstile": "/turnstile/v0/api.js"}
@@ -71,13 +72,21 @@ class Person:
         self.sees("choosing")
         sources = self.frame.locator("#tiles img").evaluate_all("images => images.map(image => image.src)")
         category = self.frame.locator("#category").text_content()
+        category = category.removesuffix(" in front")
         return right_answer(self.engine, category, [source.split(",")[1] for source in sources])
 
-    def answer(self, rightly=True):
+    def select(self, rightly=True):
         right = self.right_places()
-        for place in right if rightly else set(range(9)) - set(right):
+        # Of a grid that is all right answers, a wrong choice leaves one out.
+        for place in right if rightly else set(range(9)) - set(right) or right[1:]:
             self.frame.locator("#tiles button").nth(place).dispatch_event("click")
+
+    def answer(self, rightly=True):
+        self.select(rightly)
         self.frame.locator("#verify").click()
+
+    def look_in(self, frame):
+        self.frame, self.checkbox = frame.frame_locator("iframe"), frame.get_by_role("checkbox")
 
     def solve(self, checkbox=None):
         (checkbox or self.checkbox).click()
@@ -91,6 +100,7 @@ class Host(Person):
     def __init__(self, page, engine, app, server, sitekey, secret):
         super().__init__(page, engine)
         self.app, self.server, self.sitekey, self.secret = app, server, sitekey, secret
+        self.headers, self.other_pages = {}, {}
         page.add_init_script(LISTENERS)
 
     def serve(self, environ, start_response):
@@ -99,7 +109,15 @@ class Host(Person):
             f"default-src 'none'; script-src {origin}; frame-src {origin}; require-trusted-types-for 'script'"
         )
         headers = {"Content-Security-Policy": policy} if self.strict else {}
-        return Response(self.html, headers=headers, mimetype="text/html")(environ, start_response)
+        if (path := environ["PATH_INFO"]).startswith("/node_modules/"):
+            reply = Response(
+                node_file(path.removeprefix("/node_modules/")).read_bytes(), mimetype="text/javascript"
+            )
+        else:
+            reply = Response(
+                self.other_pages.get(path, self.html), headers=headers | self.headers, mimetype="text/html"
+            )
+        return reply(environ, start_response)
 
     def widget(self, attributes="", kind="h-captcha", tag="div"):
         callbacks = (
@@ -107,13 +125,13 @@ class Host(Person):
         )
         return f'<{tag} {attributes} class="{kind}" data-sitekey="{self.sitekey}" {callbacks}></{tag}>'
 
-    def open(self, body=None, api="hcaptcha", query="onload=onloaded", strict=True):
-        script = f'<script src="{self.server}{SCRIPTS[api]}?{query}" crossorigin="anonymous"></script>'
-        head = "<!doctype html><html lang=en><title>A</title><meta name=viewport content=width=device-width>"
-        self.html, self.strict = (
-            f"{head}{script}<main><h1>Site</h1>{self.widget() if body is None else body}</main>",
-            strict,
-        )
+    def document(self, body=None, api="hcaptcha", query="onload=onloaded", loading="crossorigin", head=""):
+        script = f'<script src="{self.server}{SCRIPTS[api]}?{query}" {loading}></script>' if api else ""
+        start = "<!doctype html><html lang=en><title>A</title><meta name=viewport content=width=device-width>"
+        return f"{start}{head}{script}<main><h1>Site</h1>{self.widget() if body is None else body}</main>"
+
+    def open(self, *parts, strict=True, **options):
+        self.html, self.strict = self.document(*parts, **options), strict
         self.page.goto(self.address)
 
     def heard(self, name):

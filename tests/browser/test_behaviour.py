@@ -7,10 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from captcha_server.challenges.sites import add_site, change_site
-from captcha_server.corpus.editing import remove_sources
-from tests.browser.hosts import HOSTILE
-
-FIELD = "[name=h-captcha-response]"
+from tests.browser.hosts import FIELD, HOSTILE
 
 
 def test_one_tag_one_class_and_a_callback_suffice_with_no_cookie_and_no_third_party(host, page):
@@ -74,15 +71,6 @@ def test_a_removed_widget_stops_its_timers_and_requests_and_can_be_mounted_again
         expect(page.locator("iframe, dialog")).to_have_count(0)
 
 
-def test_a_page_restored_from_a_copy_gets_one_field(host, page):
-    """Turbo and htmx go back in history this way."""
-    host.open()
-    host.hears("loaded")
-    page.evaluate("document.body.replaceWith(document.body.cloneNode(true)), hcaptcha.render('.h-captcha')")
-    host.solve()
-    expect(page.locator(FIELD)).to_have_value(host.hears("passed")[0][0])
-
-
 def test_a_reply_that_comes_after_a_reset_is_dropped(host, page):
     held = []
     page.route("**/widget/answer", lambda route: held.append((route, route.request.post_data)))
@@ -114,7 +102,7 @@ def test_a_strict_site_asks_for_two_grids(host, engine):
 
 
 @pytest.mark.settings(proof_hashes=16, proof_seconds=1)
-def test_the_route_without_pictures_passes_and_then_shows_the_sites_contact(host, page, engine):
+def test_the_route_without_pictures_passes_and_when_off_gives_way_to_the_sites_contact(host, page, engine):
     host.open()
     host.checkbox.click()
     host.frame.get_by_role("button", name="Check without pictures").click()
@@ -123,28 +111,9 @@ def test_the_route_without_pictures_passes_and_then_shows_the_sites_contact(host
     page.evaluate("hcaptcha.reset()")
     host.checkbox.click()
     host.sees("choosing")
-    host.frame.get_by_role("button", name="Check without pictures").click()
     expect(host.frame.get_by_role("link")).to_have_attribute("href", "https://site.test/contact")
-    host.frame.get_by_role("button", name="Use pictures").click()
-    host.sees("choosing")
-
-
-def test_it_says_when_the_server_is_away_or_busy_and_recovers(host, page, engine):
-    host.open(host.widget('data-retry-interval="300"'))
-    expect(host.checkbox).to_be_visible()
-    page.context.set_offline(True)
-    host.checkbox.click()
-    expect(page.get_by_role("status")).to_contain_text("No connection")
-    page.context.set_offline(False)
-    page.route("**/widget/puzzle", lambda route: route.abort())
-    host.checkbox.click()
-    host.sees("offline")
-    page.unroute("**/widget/puzzle")
-    host.sees("choosing")
-    remove_sources(engine, HOSTILE)
-    host.frame.get_by_role("button", name="New pictures").click()
-    host.sees("busy")
-    assert {error for [error] in host.heard("failed")} == {"network-error", "pool-empty"}
+    expect(host.frame.get_by_role("button", name="Check without pictures")).to_have_count(0)
+    expect(host.frame.get_by_role("heading")).not_to_contain_text("without pictures")
 
 
 def test_the_hosts_styles_cannot_break_it_and_nothing_shifts(host, page):

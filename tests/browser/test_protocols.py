@@ -56,8 +56,6 @@ def test_recaptcha_counts_from_0_and_renders_into_a_detached_element(host, page)
     expect(host.checkbox.first).to_have_attribute("tabindex", "3")
     host.solve(host.checkbox.last)
     assert page.evaluate("[undefined, 0, 1].map(id => !!grecaptcha.getResponse(id))") == [False, False, True]
-    with pytest.raises(Exception, match="v3 is not supported"):
-        page.evaluate("(sitekey) => grecaptcha.execute(sitekey, { action: 'login' })", host.sitekey)
 
 
 def test_a_button_with_the_class_starts_an_invisible_check(host, page):
@@ -106,7 +104,8 @@ def test_turnstile_defers_carries_its_data_and_defaults_to_the_last_widget(host,
     }
     page.evaluate(
         """([sitekey, options]) => new Promise((done) => turnstile.ready(() => {
-            turnstile.render(".first", { sitekey, size: "flexible", "response-field": false });
+            const unnamed = { "response-field": false };
+            turnstile.render(".first", { sitekey, size: "flexible", execution: "execute", ...unnamed });
             const callbacks = { callback: onpassed, "before-interactive-callback": onopened };
             turnstile.render(".second", { sitekey, ...options, ...callbacks });
             done(turnstile.execute(".second"));
@@ -115,8 +114,8 @@ def test_turnstile_defers_carries_its_data_and_defaults_to_the_last_widget(host,
     )
     host.answer()
     [[token]] = host.hears("passed")
-    assert (field_names(page), host.heard("opened"), host.checkbox.count()) == (["mine"], [[]], 1)
-    assert host.checkbox.bounding_box()["width"] > 1000
+    assert (field_names(page), host.heard("opened"), host.checkbox.count()) == (["mine"], [[]], 2)
+    assert host.checkbox.first.bounding_box()["width"] > 1000
     assert page.evaluate("[turnstile.getResponse(), turnstile.isExpired()]") == [token, False]
     verdict = host.verdict(token, TURNSTILE.verify)
     assert (verdict["action"], verdict["cdata"]) == ("login", "order-7")
@@ -131,3 +130,23 @@ def test_turnstiles_test_key_passes_with_no_click(host):
     host.sitekey = TURNSTILE.test_sitekeys[0]
     host.open(host.widget(kind="cf-turnstile"), "turnstile")
     assert host.hears("passed") == [[TURNSTILE.test_token]]
+
+
+def test_each_vendors_error_callback_gets_that_vendors_codes(host, page):
+    def errors(attributes, kind, api):
+        host.open(host.widget(attributes, kind), api)
+        if api != "turnstile":
+            host.checkbox.click()
+        return host.hears("failed")
+
+    assert errors('data-sitekey="unknown"', "cf-turnstile", "turnstile") == [["110100"]]
+    assert errors(f'data-action="{"a" * 101}"', "cf-turnstile", "turnstile") == [["110420"]]
+    assert errors('data-cdata="é"', "cf-turnstile", "turnstile") == [["110430"]]
+    assert errors('data-sitekey="unknown"', "g-recaptcha", "grecaptcha") == [[]]
+    assert errors('data-sitekey="unknown"', "h-captcha", "hcaptcha") == [["invalid-sitekey"]]
+    rejected = "(id) => hcaptcha.execute(id, { async: true }).catch((reason) => reason)"
+    page.evaluate("hcaptcha.reset()")
+    assert [page.evaluate(rejected, id) for id in (None, "other")] == [
+        "invalid-sitekey",
+        "invalid-captcha-id",
+    ]

@@ -23,6 +23,6 @@ def test_the_wheel_migrates_and_serves_outside_the_checkout(tmp_path):
             "/1/api.js",
             "/widget/frame",
             "/static/languages/ar.js",
-            "/static/vendor/sha256.js",
+            "/widget/work.js",
         ):
             assert requests.get(server.url + path).status_code == 200
