@@ -1,3 +1,8 @@
+"""The commands that import, list and edit the operator's own pictures."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -8,18 +13,41 @@ lazy from tqdm import tqdm
 from captcha_server.cli.shared import echo_json, json_option, open_install, open_install_or_blank, share_bar
 from captcha_server.errors import CaptchaError
 from captcha_server.settings import Settings
-lazy from captcha_server.corpus.browsing import pictures_where
-lazy from captcha_server.corpus.categories import checked_names, count_sources, in_corpus, source_names
-lazy from captcha_server.corpus.editing import confirm_suggestions, remove_sources
-lazy from captcha_server.corpus.entries import require_present
-lazy from captcha_server.corpus.importing import UNSORTED, ImportReport, import_corpus
-lazy from captcha_server.corpus.label_files import MAX_BYTES
-lazy from captcha_server.corpus.labelling import import_labels
+lazy from captcha_server.corpus.ambiguity import AmbiguousError
+lazy from captcha_server.corpus.browsing import exposure, pictures_where
+lazy from captcha_server.corpus.categories import (
+    count_sources,
+    in_corpus,
+    own_category,
+    source_names,
+    translate_category,
+)
+lazy from captcha_server.corpus.editing import (
+    confirm_suggestions,
+    remove_sources,
+    rename_category,
+    restore_sources,
+)
+lazy from captcha_server.corpus.entries import open_entries
+lazy from captcha_server.corpus.importing import ImportReport, store_decoded
+lazy from captcha_server.corpus.label_files import MAX_BYTES, read_labels
+lazy from captcha_server.corpus.labelling import FileIndex, LooseFile, import_labels, label_imported
+lazy from captcha_server.corpus.names import checked_name, checked_names, is_code
 lazy from captcha_server.corpus.readiness import shortage
-lazy from captcha_server.corpus.review import exposure, restore_sources
-lazy from captcha_server.corpus.translations import translate_category
+lazy from captcha_server.corpus.reading import (
+    LARGE_IMPORT,
+    UNSORTED,
+    Decoder,
+    Placed,
+    count_categories,
+    place,
+)
 lazy from captcha_server.db.schema import Corpus, sources
 lazy from captcha_server.lab.suggestions import suggest_categories
+
+_PICTURES_WORTH_A_QUESTION = 1000
+_NAMES_HELP = "The encoding of file names that are not in UTF-8, such as cp932."
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask. Only a terminal is ever asked.")
 
 
 @click.group()
@@ -30,28 +58,51 @@ def corpus() -> None:
 @corpus.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--category", help="Put every picture in this category, whatever its folder.")
-def add(path: Path, category: str | None) -> None:
+@click.option("--level", type=click.IntRange(1), help="Which folder inside PATH names the category, from 1.")
+@click.option("--encoding", help=_NAMES_HELP)
+@click.option("--dry-run", is_flag=True, help="Show the categories found, and import nothing.")
+@_yes_option
+def add(
+    path: Path, category: str | None, level: int | None, encoding: str | None, dry_run: bool, yes: bool
+) -> None:
     """Import a folder, zip or tar of CATEGORY/pictures."""
-    engine, _ = _open_for_import(path)
-    _import(engine, path, category)
+    with _naming_choices(), open_entries(path, encoding) as entries:
+        files = place(entries, category and checked_name(category), level)
+        if any(not entry.fault for entry in entries) and all(file.entry.fault for file in files):
+            raise CaptchaError(
+                f"{path} has no category folders. Use CATEGORY/picture, --category, `corpus label` with a "
+                "label file, or `corpus suggest`."
+            )
+        counts = count_categories(files)
+        if dry_run or (not category and sum(counts.values()) >= LARGE_IMPORT):
+            _echo_found(counts, sum(bool(file.entry.fault) for file in files))
+        if dry_run:
+            return
+        if not category and sum(counts.values()) >= _PICTURES_WORTH_A_QUESTION and _may_ask(yes):
+            click.confirm("Import them?", default=True, abort=True)
+        engine, _, _ = _import(path, files)
     _echo_shortage(engine)
 
 
 @corpus.command()
 @click.argument("path", required=False, type=click.Path(path_type=Path))
 @click.option("--categories", required=True, metavar="A,B,...", help="The categories to choose from.")
-def suggest(path: Path | None, categories: str) -> None:
+@click.option("--encoding", help=_NAMES_HELP)
+def suggest(path: Path | None, categories: str, encoding: str | None) -> None:
     """Import PATH as unsorted, and have SigLIP suggest a category for every unsorted picture."""
-    names, (engine, settings) = checked_names(categories), _open_for_import(path)
+    names = checked_names(categories)
     if path:
-        _import(engine, path, UNSORTED)
+        with _naming_choices(), open_entries(path, encoding) as entries:
+            engine, settings, _ = _import(path, place(entries, UNSORTED))
+    else:
+        engine, settings = open_install(changing=True)
     with share_bar() as progress:
         suggest_categories(engine, settings, names, progress)
     with engine.connect() as connection:
         for row in connection.execute(
             pictures_where(in_corpus(Corpus.UNSORTED)).order_by("category", "confidence")
         ):
-            click.echo(f"{row.confidence:>5.0%}  {row.category}/{row.name}")
+            click.echo(f"{row.confidence:>5.0%}  {row.category or '(none of these)'}/{row.name}")
     click.echo(
         "These are model-labelled, and serve nobody until `corpus confirm` or the dashboard confirms them."
     )
@@ -69,15 +120,31 @@ def confirm(least: float) -> None:
 @corpus.command()
 @click.argument("labels", metavar="CSV", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("path", required=False, type=click.Path(path_type=Path))
-def label(labels: Path, path: Path | None) -> None:
+@click.option("--column", help="The heading or number of the column that has the categories.")
+@click.option("--encoding", help="The encoding of the CSV file, such as cp1251.")
+@click.option("--path-encoding", help=_NAMES_HELP)
+def label(
+    labels: Path, path: Path | None, column: str | None, encoding: str | None, path_encoding: str | None
+) -> None:
     """Label pictures from a CSV of file names and categories.
 
     PATH is imported first, and the names then mean its files. Without PATH, they mean unsorted pictures.
     """
-    engine, _ = _open_for_import(path)
-    files = _import(engine, path, UNSORTED).loose if path else None
     with labels.open("rb") as file:
-        report = import_labels(engine, file.read(MAX_BYTES + 1), files)
+        data = file.read(MAX_BYTES + 1)
+    if path:
+        with _naming_choices("path-"), open_entries(path, path_encoding) as entries, _naming_choices():
+            files = place(entries, UNSORTED)
+            # It is checked first, so that a label file with a fault imports nothing.
+            rows = read_labels(
+                data, FileIndex(LooseFile(file.path) for file in files).knows, encoding, column
+            )
+            engine, _, imported = _import(path, files)
+        report = label_imported(engine, rows, imported.loose)
+    else:
+        engine, _ = open_install(changing=True)
+        with _naming_choices():
+            report = import_labels(engine, data, encoding, column)
     for name, reason in report.skipped:
         click.echo(f"Skipped {name!r}: {reason}", err=True)
     if unlisted := report.skipped_count - len(report.skipped):
@@ -116,6 +183,18 @@ def remove(category: str, pictures: tuple[str, ...]) -> None:
 
 @corpus.command()
 @click.argument("category")
+@click.argument("name")
+def rename(category: str, name: str) -> None:
+    """Give a CATEGORY the NAME that visitors are asked for."""
+    engine, _ = open_install(changing=True)
+    with engine.connect() as connection:
+        category_id = own_category(connection, category)
+    rename_category(engine, category_id, name)
+    click.echo(f"Renamed {category} to {name}.")
+
+
+@corpus.command()
+@click.argument("category")
 @click.argument("names", metavar="[LANGUAGE=NAME]...", nargs=-1)
 def translate(category: str, names: tuple[str, ...]) -> None:
     """Name a CATEGORY in other languages, as in de=Hund. An empty NAME removes one."""
@@ -150,26 +229,46 @@ def restore(category: str, pictures: tuple[str, ...]) -> None:
     click.echo(f"Restored {restore_sources(open_install(changing=True)[0], category, pictures)}.")
 
 
-def _open_for_import(path: Path | None) -> tuple[Engine, Settings]:
-    """Open the install, and create it only if there is something at `path` to import."""
-    if path:
-        require_present(path)
-    return open_install(changing=True, creating=path is not None)
+@contextmanager
+def _naming_choices(prefix: str = "") -> Iterator[None]:
+    """Turn input with several readings into an error that gives the option for each."""
+    try:
+        yield
+    except AmbiguousError as error:
+        choices = "; ".join(f"{value} for {meaning}" for value, meaning in error.choices.items())
+        raise CaptchaError(f"{error} Choose with --{prefix}{error.name}: {choices}.") from error
 
 
-def _import(engine: Engine, path: Path, category: str | None) -> ImportReport:
-    report = import_corpus(engine, path, category, partial(tqdm, unit=" files", leave=False, disable=None))
-    for name, reason in report.skipped:
+def _may_ask(yes: bool) -> bool:
+    return not yes and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _import(path: Path, files: Sequence[Placed]) -> tuple[Engine, Settings, ImportReport]:
+    with Decoder(files) as decoder:
+        engine, settings = open_install(changing=True, creating=True)
+        report = store_decoded(engine, decoder, partial(tqdm, unit=" files", leave=False, disable=None))
+    for name, reason in report.skips_in_brief():
         click.echo(f"Skipped {name}: {reason}", err=True)
     if not report.added and not report.already_present:
         raise CaptchaError(f"{path} has no picture that could be imported.")
     click.echo(
         f"Added {report.added}, already present {report.already_present}, skipped {len(report.skipped)}."
     )
-    return report
+    return engine, settings, report
+
+
+def _echo_found(counts: dict[str, int], left_out: int) -> None:
+    click.echo(f"Found {sum(counts.values()):,} pictures in these categories:")
+    for name, count in counts.items():
+        click.echo(f"{count:>7}  {name}")
+    if left_out:
+        click.echo(f"{left_out:>7}  files outside them, or unusable, which are skipped")
 
 
 def _echo_shortage(engine: Engine) -> None:
     with engine.connect() as connection:
-        if lack := shortage(connection):
-            click.echo(lack)
+        lack, names = shortage(connection), count_sources(connection, Corpus.OWN)
+    if code := next(filter(is_code, names), None):
+        click.echo(f"Visitors will not understand a name such as {code}. `corpus rename` changes it.")
+    if lack:
+        click.echo(lack)

@@ -1,1 +1,1 @@
-"""Sources: importing them, their categories and decoys, and the starter corpus."""
+"""The operator's own pictures: importing and editing them, and their categories and decoys."""

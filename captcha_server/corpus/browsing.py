@@ -1,9 +1,9 @@
-"""What the corpus pages list."""
+"""The listings of the corpus that the dashboard and the commands show."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Row, Select, func, select
 
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources
 
@@ -48,3 +48,23 @@ def near_duplicates() -> Select[*tuple[Any, ...]]:
         .join(home, home.c.id == twin.c.category_id)
         .order_by(sources.c.id)
     )
+
+
+def exposure(engine: Engine, *, set_aside_only: bool) -> list[dict[str, Any]]:
+    """List how often each picture was shown, revealed and missed, the most missed first."""
+    set_aside = sources.c.set_aside_at.is_not(None)
+    query = (
+        select(
+            categories.c.name.label("category"),
+            sources.c.name.label("picture"),
+            sources.c.showings,
+            sources.c.reveals,
+            sources.c.misses,
+            set_aside.label("set_aside"),
+        )
+        .join(categories, categories.c.id == sources.c.category_id)
+        .where(categories.c.corpus == Corpus.OWN, *([set_aside] if set_aside_only else []))
+        .order_by(sources.c.misses.desc(), sources.c.reveals.desc(), sources.c.id)
+    )
+    with engine.connect() as connection:
+        return [dict(row) for row in connection.execute(query).mappings()]

@@ -1,57 +1,18 @@
-"""Category names, and what each category holds."""
+"""Finding categories and their pictures, and naming categories in visitors' languages."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, and_, func, select
 
+from captcha_server.corpus.names import name_fault, name_key, tidy_name
+from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, sources
 from captcha_server.errors import CaptchaError
 
-MAX_NAME_LENGTH = 80
 DELETED_FROM_STUDIES = "deleted from studies"
 """In place of a corpus, for the records of deleted study pictures. They have no name and no picture."""
-
-_MOST_NAMES = 1000
-
-
-def tidy_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def category_key(name: str) -> str:
-    """The same for names that differ only in case, spacing or Unicode form."""
-    return tidy_name(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()))
-
-
-def file_key(path: str) -> str:
-    """Reduce a path to its file name, in a form that ignores case, spacing and Unicode form."""
-    return category_key(path.replace("\\", "/").rpartition("/")[2])
-
-
-def name_fault(name: str) -> str | None:
-    """Why visitors could not be shown this category name."""
-    if not 0 < len(tidy_name(name)) <= MAX_NAME_LENGTH:
-        return f"a category name needs 1 to {MAX_NAME_LENGTH} characters"
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in tidy_name(name)):
-        return "the category name has control characters or is not UTF-8"
-    return None
-
-
-def checked_name(name: str) -> str:
-    if fault := name_fault(name):
-        raise CaptchaError(f"{fault.capitalize()}.")
-    return tidy_name(name)
-
-
-def checked_names(text: str) -> list[str]:
-    """Two or more, with commas or lines between them."""
-    names = {category_key(name): checked_name(name) for name in re.split(r"[,\r\n]", text) if name.strip()}
-    if not 2 <= len(names) <= _MOST_NAMES:
-        raise CaptchaError(f"Give 2 to {_MOST_NAMES:,} categories, with commas between them.")
-    return list(names.values())
 
 
 def in_corpus(*corpora: str) -> ColumnElement[bool]:
@@ -62,13 +23,13 @@ def in_corpus(*corpora: str) -> ColumnElement[bool]:
 
 
 def find_category(connection: Connection, corpus: str, name: str) -> int | None:
-    matches = (categories.c.corpus == corpus) & (categories.c.key == category_key(name))
+    matches = (categories.c.corpus == corpus) & (categories.c.key == name_key(name))
     category: int | None = connection.scalar(select(categories.c.id).where(matches))
     return category
 
 
 def ensure_category(connection: Connection, corpus: str, name: str) -> int:
-    insert = categories.insert().values(corpus=corpus, key=category_key(name), name=tidy_name(name))
+    insert = categories.insert().values(corpus=corpus, key=name_key(name), name=tidy_name(name))
     return find_category(connection, corpus, name) or int(
         connection.execute(insert.returning(categories.c.id)).scalar_one()
     )
@@ -116,3 +77,30 @@ def named_sources(
                 f"The category {category!r} has {count} pictures named {name!r}. Choose in the dashboard."
             )
     return named
+
+
+def translate_category(
+    engine: Engine, category: str, names: Mapping[str, str], *, replace: bool = False
+) -> dict[str, str]:
+    """Add names by language tag, or remove those given as empty. Returns all that the category now has."""
+    changes = {_tag(language): tidy_name(name) for language, name in names.items()}
+    for language, name in changes.items():
+        if name and (fault := name_fault(name)):
+            raise CaptchaError(f"The name for {language} is not valid: {fault}.")
+    with changing_pool(engine) as connection:
+        this = categories.c.id == own_category(connection, category)
+        merged = (
+            changes
+            if replace
+            else connection.execute(select(categories.c.translations).where(this)).scalar_one() | changes
+        )
+        kept = {language: name for language, name in sorted(merged.items()) if name}
+        connection.execute(categories.update().where(this).values(translations=kept))
+    return kept
+
+
+def _tag(language: str) -> str:
+    tag = language.strip().lower().replace("_", "-")
+    if not re.fullmatch(r"[a-z]{2,3}(-[a-z0-9]{2,8})?", tag):
+        raise CaptchaError(f"{language!r} is not a language tag such as de or pt-BR.")
+    return tag

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, Connection, Engine, case, exists, select
+from sqlalchemy import ColumnElement, Connection, Engine, bindparam, case, exists, select
 
 from captcha_server.corpus.categories import (
-    category_key,
-    checked_name,
     ensure_category,
     find_category,
     in_corpus,
     named_sources,
 )
 from captcha_server.corpus.decoys import assign_decoys
+from captcha_server.corpus.names import checked_name, name_key
 from captcha_server.corpus.readiness import has_fair_decoy
 from captcha_server.corpus.study_pictures import delete_study_pictures
 from captcha_server.db import changing_pool
@@ -41,6 +40,7 @@ def relabel(
     movable = in_corpus(Corpus.OWN, Corpus.UNSORTED, *([corpus] if corpus is Corpus.STUDY else []))
     moving = chosen & movable & (sources.c.category_id != target)
     _drop_tiles(connection, moving)
+    _drop_folders(connection, moving)
     # A source that was shown keeps its decoy, or swaps with it, so that its questions give nothing away.
     decoy = case(
         (sources.c.showings == 0, None),
@@ -54,7 +54,7 @@ def relabel(
 
 
 def confirm_suggestions(engine: Engine, chosen: ColumnElement[bool]) -> int:
-    """Move unsorted pictures into the categories that a model suggested for them."""
+    """Move unsorted pictures into the categories that a model suggested. Those with none stay."""
     with editing(engine) as connection:
         return _move_under_own_names(connection, chosen & sources.c.confidence.is_not(None), Corpus.OWN)
 
@@ -64,14 +64,24 @@ def set_aside_for_studies(engine: Engine, chosen: ColumnElement[bool]) -> int:
         return _move_under_own_names(connection, chosen & in_corpus(Corpus.OWN), Corpus.STUDY)
 
 
+def restore_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> int:
+    """Put back a category's set-aside pictures, or those named, with no misses. Returns how many."""
+    with engine.connect() as connection:
+        named = named_sources(connection, category, names, sources.c.set_aside_at.is_not(None))
+    return restore_where(engine, named)
+
+
+def restore_where(engine: Engine, chosen: ColumnElement[bool]) -> int:
+    with changing_pool(engine) as connection:
+        return connection.execute(sources.update().where(chosen).values(set_aside_at=None, misses=0)).rowcount
+
+
 def rename_category(engine: Engine, category_id: int, name: str) -> None:
     name = checked_name(name)
     with changing_pool(engine) as connection:
         if find_category(connection, Corpus.OWN, name) not in (None, category_id):
             raise CaptchaError(f"There is a category {name!r} already. Merge into it instead.")
-        connection.execute(
-            categories.update().where(_own(category_id)).values(name=name, key=category_key(name))
-        )
+        connection.execute(categories.update().where(_own(category_id)).values(name=name, key=name_key(name)))
 
 
 def merge_category(engine: Engine, category_id: int, into: int) -> None:
@@ -107,7 +117,7 @@ def editing(engine: Engine) -> Iterator[Connection]:
 
 def _move_under_own_names(connection: Connection, chosen: ColumnElement[bool], corpus: Corpus) -> int:
     held = select(categories.c.id, categories.c.name).where(
-        categories.c.id.in_(select(sources.c.category_id).where(chosen))
+        categories.c.id.in_(select(sources.c.category_id).where(chosen)), categories.c.key != ""
     )
     return sum(
         relabel(connection, chosen & (sources.c.category_id == category_id), name, corpus)
@@ -137,6 +147,14 @@ def _withdraw_decoys(connection: Connection) -> None:
 
 def _drop_tiles(connection: Connection, chosen: ColumnElement[bool]) -> None:
     connection.execute(tiles.delete().where(tiles.c.source_id.in_(select(sources.c.id).where(chosen))))
+
+
+def _drop_folders(connection: Connection, chosen: ColumnElement[bool]) -> None:
+    """Only an unsorted picture has folders in its name, for a label file to find it by."""
+    rows = connection.execute(select(*sources.c["id", "name"]).where(chosen, sources.c.name.contains("/")))
+    if names := [{"source": source_id, "file": name.rpartition("/")[2]} for source_id, name in rows]:
+        update = sources.update().where(sources.c.id == bindparam("source"))
+        connection.execute(update.values(name=bindparam("file")), names)
 
 
 def _own(category_id: int) -> ColumnElement[bool]:

@@ -9,10 +9,6 @@ from captcha_server.decoding import MAX_MEGAPIXELS, Size, decode_picture
 
 SIDE = 128
 MIN_SIDE = 32
-SUFFIXES = {
-    f".{suffix}"
-    for suffix in ("avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
-}
 
 _MAX_STRETCH = 1.6
 

@@ -3,24 +3,44 @@
 Cameras reuse file names, so a name alone never moves a picture that already has a category.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import batched
-from typing import Any, NamedTuple
+from functools import lru_cache
+from itertools import batched, islice
+from typing import NamedTuple
+from urllib.parse import unquote
 
-from sqlalchemy import Engine, Row, select
+from sqlalchemy import Connection, Engine, bindparam, exists, select
 
-from captcha_server.corpus.categories import category_key, file_key, in_corpus, name_fault
+from captcha_server.corpus.categories import in_corpus
 from captcha_server.corpus.editing import editing, relabel
-from captcha_server.corpus.importing import NAMESAKES, LooseFile
-from captcha_server.corpus.label_files import read_labels
+from captcha_server.corpus.entries import SUFFIXES
+from captcha_server.corpus.label_files import Labels, read_labels
+from captcha_server.corpus.names import name_fault, name_key
 from captcha_server.db.schema import Corpus, categories, sources
+
+_SHARED_PARTS = sources.c.misses
+"""For an unsorted picture, how many parts at the end of its path another file of an import had too.
+
+No visitor can miss an unsorted picture, and labelling it sets the count back to zero.
+"""
 
 _IDS_A_STATEMENT = 10_000
 _SKIPS_LISTED = 10_000
+_MOST_PARTS = 12
 
-Picture = Row[*tuple[Any, ...]]
+_Parts = tuple[str, ...]
+"""The keys of a path's file name and folders, from the file name outwards."""
+
+
+class LooseFile(NamedTuple):
+    """A file that came without a category, and the source that holds its picture, unless it was skipped."""
+
+    path: str
+    source_id: int | None = None
+    shared_parts: int = 0
 
 
 @dataclass
@@ -36,52 +56,109 @@ class LabelReport:
             self.skipped.append((name, reason))
 
 
-class _Match(NamedTuple):
-    """The picture that a name means, or else why it means none."""
+class FileIndex:
+    """Files by the ends of their paths, under every name that a label file may give them."""
 
-    picture: Picture | None = None
-    fault: str = ""
-    movable: bool = True
+    def __init__(self, files: Iterable[LooseFile]) -> None:
+        self._ending = defaultdict[_Parts, dict[int | None, LooseFile]](dict)
+        self._folders = set[str]()
+        for file in files:
+            name, *folders = _parts(file.path)
+            self._folders.update(folders)
+            stem, dot, extension = name.rpartition(".")
+            for alias in {name, _as_uploaded(name), *([stem] if dot + extension in SUFFIXES else [])}:
+                for depth in range(len(folders) + 1):
+                    self._ending[alias, *folders[:depth]].setdefault(file.source_id, file)
+
+    def knows(self, name: str) -> bool:
+        return any(parts[:1] in self._ending for parts in _readings(name))
+
+    def find(self, name: str) -> tuple[list[LooseFile], int]:
+        """Find up to two pictures whose paths end most like `name`, and how many parts of it they share."""
+        for parts in _readings(name):
+            if shared := self.shared_parts(parts):
+                if shared < len(parts) and parts[shared] in self._folders:
+                    return [], shared  # It means a folder that is here, and has no such file.
+                return list(islice(self._ending[parts[:shared]].values(), 2)), shared
+        return [], 0
+
+    def shared_parts(self, parts: _Parts, but: int | None = 0) -> int:
+        """Count the most parts that a file shares with these, leaving out the picture `but`."""
+        ends = ((depth, self._ending.get(parts[:depth], {})) for depth in range(len(parts), 0, -1))
+        return next((depth for depth, files in ends if len(files) > (but in files)), 0)
 
 
-def import_labels(engine: Engine, data: bytes, files: Sequence[LooseFile] | None = None) -> LabelReport:
-    """Apply a label file. Its names mean the `files` that came with it, or else unsorted pictures."""
-    query = (
-        select(
-            *sources.c["id", "name"],
-            NAMESAKES.label("namesakes"),
-            categories.c.corpus,
-            categories.c.name.label("category"),
-        )
-        .join(categories, categories.c.id == sources.c.category_id)
-        .where(in_corpus(Corpus.OWN, Corpus.UNSORTED))
-    )
+def mark_namesakes(engine: Engine, files: Sequence[LooseFile]) -> None:
+    """Mark each unsorted picture whose name another of these files has, since a label could mean either."""
+    if not files:
+        return
+    index = FileIndex(files)
     with engine.connect() as connection:
-        pictures = {picture.id: picture for picture in connection.execute(query)}
-    names = _StoredNames(pictures.values()) if files is None else _FileNames(files, pictures)
+        unsorted = _stored_files(connection, Corpus.UNSORTED)
+    marks = [
+        {"source": file.source_id, "parts": shared}
+        for file in unsorted
+        if (shared := index.shared_parts(_parts(file.path), but=file.source_id)) > file.shared_parts
+    ]
+    if marks:
+        still_unsorted = exists().where(
+            categories.c.id == sources.c.category_id, categories.c.corpus == Corpus.UNSORTED
+        )
+        update = sources.update().where(sources.c.id == bindparam("source"), still_unsorted)
+        with engine.begin() as connection:
+            connection.execute(update.values({_SHARED_PARTS: bindparam("parts")}), marks)
 
-    report, chosen, disputed = LabelReport(), dict[int, tuple[str, str, _Match]](), set[int]()
-    for name, label in read_labels(data, names.knows):
-        match = names.match(name)
-        if match.picture is None:
-            report.skip(name, match.fault)
-            continue
-        _, earlier_label, _ = chosen.setdefault(match.picture.id, (name, label, match))
-        if category_key(earlier_label) != category_key(label):
-            disputed.add(match.picture.id)
+
+def import_labels(
+    engine: Engine, data: bytes, encoding: str | None = None, column: str | None = None
+) -> LabelReport:
+    """Apply a label file that comes without its pictures. Its names mean unsorted pictures."""
+    with engine.connect() as connection:
+        unsorted, own = (FileIndex(_stored_files(connection, each)) for each in (Corpus.UNSORTED, Corpus.OWN))
+    labels = read_labels(data, lambda name: unsorted.knows(name) or own.knows(name), encoding, column)
+    return _apply(engine, labels, unsorted, own, "pictures")
+
+
+def label_imported(engine: Engine, labels: Labels, files: Sequence[LooseFile]) -> LabelReport:
+    """Apply labels to the files that were imported with them. Each leads to a picture by its content."""
+    return _apply(engine, labels, FileIndex(files), FileIndex([]), "files of this import")
+
+
+def _apply(engine: Engine, labels: Labels, movable: FileIndex, fixed: FileIndex, noun: str) -> LabelReport:
+    query = select(sources.c.id, categories.c.name).join(categories, categories.c.id == sources.c.category_id)
+    with engine.connect() as connection:
+        present = dict(connection.execute(query.where(in_corpus(Corpus.OWN, Corpus.UNSORTED))).all())
+    report, chosen, disputed = LabelReport(), dict[int, tuple[str, str]](), set[int]()
+    for name, given in labels:
+        may_move = movable.knows(name)
+        files, shared = (movable if may_move else fixed).find(name)
+        source_id = files[0].source_id if files else None
+        if len(files) != 1:
+            report.skip(name, f"{'several' if files else 'no'} {noun} have this name")
+        elif source_id is None:
+            report.skip(name, "its file was skipped")
+        elif source_id not in present:
+            report.skip(name, "its picture was set aside for studies or removed")
+        elif may_move and shared <= files[0].shared_parts:
+            report.skip(name, "an import had another file of this name, which the label may be for")
+        elif not may_move and [name_key(label) for label in given] != [name_key(present[source_id])]:
+            report.skip(
+                name, f"no unsorted picture has this name, and the one in {present[source_id]} may be another"
+            )
+        else:
+            for label in given or [""]:
+                if name_key(chosen.setdefault(source_id, (name, label))[1]) != name_key(label):
+                    disputed.add(source_id)
 
     moves = defaultdict[str, list[int]](list)
-    for source_id, (name, label, match) in chosen.items():
-        category = pictures[source_id].category
+    for source_id, (name, label) in chosen.items():
         if source_id in disputed:
             report.skip(name, "the file gives it different categories")
-        elif fault := name_fault(label):
+        elif fault := (name_fault(label) if label else "the file gives it no category"):
             report.skip(name, fault)
-        elif match.movable or category_key(category) == category_key(label):
+        else:
             moves[label].append(source_id)
             report.labelled += 1
-        else:
-            report.skip(name, f"no unsorted picture has this name, and the one in {category} may be another")
     with editing(engine) as connection:
         for label, ids in moves.items():
             for batch in batched(ids, _IDS_A_STATEMENT, strict=False):
@@ -89,52 +166,35 @@ def import_labels(engine: Engine, data: bytes, files: Sequence[LooseFile] | None
     return report
 
 
-class _StoredNames:
-    """The names of stored pictures, for a label file that comes without its pictures."""
-
-    def __init__(self, pictures: Iterable[Picture]) -> None:
-        self._named = defaultdict[str, list[Picture]](list)
-        for picture in pictures:
-            self._named[file_key(picture.name)].append(picture)
-
-    def knows(self, name: str) -> bool:
-        return file_key(name) in self._named
-
-    def match(self, name: str) -> _Match:
-        named = self._named.get(file_key(name), [])
-        unsorted = [picture for picture in named if picture.corpus == Corpus.UNSORTED]
-        if len(found := unsorted or named) != 1:
-            return _Match(fault=f"{len(found) or 'no'} pictures have this name")
-        if unsorted and unsorted[0].namesakes:
-            return _Match(fault="an import had another file of this name, which the label may be for")
-        return _Match(found[0], movable=bool(unsorted))
+def _stored_files(connection: Connection, corpus: Corpus) -> list[LooseFile]:
+    rows = connection.execute(select(sources.c.name, sources.c.id, _SHARED_PARTS).where(in_corpus(corpus)))
+    return [LooseFile(*row) for row in rows]
 
 
-class _FileNames:
-    """The names of the files that were imported with a label file. Each leads to a picture by its content."""
-
-    def __init__(self, files: Sequence[LooseFile], pictures: Mapping[int, Picture]) -> None:
-        self._pictures = pictures
-        self._folders = {_folder_key(file.path) for file in files} - {""}
-        self._named = defaultdict[str, list[LooseFile]](list)
-        for file in files:
-            self._named[file_key(file.path)].append(file)
-
-    def knows(self, name: str) -> bool:
-        return file_key(name) in self._named
-
-    def match(self, name: str) -> _Match:
-        files = self._named.get(file_key(name), [])
-        if files and (folder := _folder_key(name)) in self._folders:
-            files = [file for file in files if _folder_key(file.path) == folder]
-        if len(ids := {file.source_id for file in files}) != 1:
-            return _Match(fault=f"{len(files) or 'no'} files of this import have this name")
-        if (source_id := ids.pop()) is None:
-            return _Match(fault="its file was skipped")
-        if source_id not in self._pictures:
-            return _Match(fault="its picture was set aside for studies or removed")
-        return _Match(self._pictures[source_id])
+def _parts(path: str) -> _Parts:
+    names = reversed(path.replace("\\", "/").rsplit("/", _MOST_PARTS)[-_MOST_PARTS:])
+    return tuple(name_key(name) for name in names if name not in ("", ".")) or ("",)
 
 
-def _folder_key(path: str) -> str:
-    return file_key(path.replace("\\", "/").rpartition("/")[0])
+@lru_cache(maxsize=16)
+def _readings(name: str) -> tuple[_Parts, ...]:
+    """List the paths that a label file may mean by a name, the most literal first."""
+    return tuple(map(_parts, _spellings(name)))
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    if "%" in name or "?" in name:  # An address. Label Studio puts the path of a local file after "?d=".
+        yield (name := unquote(name.rpartition("?d=")[2].partition("?")[0]))
+    # Label Studio puts a hash before the name of an upload. Its early releases put one after it.
+    uploaded = re.fullmatch(r"(?:.*/)?upload/(?:\d+/)?([^/]+)", name)
+    file = uploaded[1] if uploaded else name.rpartition("/")[2]
+    if re.match(r"[0-9a-f]{8}-", file) and (uploaded or not file[:8].isdecimal()):
+        yield file[9:]
+    elif uploaded:
+        yield re.sub(r"_[A-Za-z0-9]{7}(?=\.\w+$)", "", file)
+
+
+def _as_uploaded(name: str) -> str:
+    """Change a file name as Django does when Label Studio stores an upload."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))

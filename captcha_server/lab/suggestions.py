@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from sqlalchemy import Engine, select
+from torch import Tensor
+from torch.nn.functional import pad
 
 from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.devices import choose_device
@@ -17,14 +19,25 @@ from captcha_server.db.schema import Corpus, sources
 from captcha_server.errors import CaptchaError
 from captcha_server.settings import Settings
 
-_LOGITS_A_COSINE = 100
+_LOGITS_A_COSINE = 117  # SigLIP's own scale.
+# "None of these" competes as a name with this likeness to every picture. A picture and its own name mostly
+# have 0.07 to 0.12, and a picture and the name of something much like it up to 0.067.
+_LIKENESS_OF_NONE = 0.052
 _PICTURES_AT_ONCE = 8
+
+
+def choose(likeness: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each picture's confidence and choice, from its row of likenesses. Past the last name lies none."""
+    confidences, choices = (
+        (_LOGITS_A_COSINE * pad(likeness, (0, 1), value=_LIKENESS_OF_NONE)).softmax(1).max(1)
+    )
+    return confidences, choices
 
 
 def suggest_categories(
     engine: Engine, settings: Settings, names: Sequence[str], progress: Callable[[float], object]
 ) -> int:
-    """Returns how many pictures got a suggestion. Its confidence is the model's, among these names."""
+    """Suggest one of the names, or none of them, for each unsorted picture. Returns how many there were."""
     with engine.connect() as connection:
         unsorted = connection.scalars(select(sources.c.id).where(in_corpus(Corpus.UNSORTED))).all()
     if not unsorted:
@@ -38,12 +51,12 @@ def suggest_categories(
             if not (pictures := load_pictures(connection, source_ids)):
                 return len(source_ids)
         likeness = network.embedding(to_images(list(pictures.values()), device)).cpu() @ texts.T
-        confidences, choices = (_LOGITS_A_COSINE * likeness).softmax(1).max(1)
+        confidences, choices = choose(likeness)
         with engine.begin() as connection:
             for source_id, confidence, choice in zip(
                 pictures, confidences.tolist(), choices.tolist(), strict=True
             ):
-                category_id = ensure_category(connection, Corpus.UNSORTED, names[choice])
+                category_id = ensure_category(connection, Corpus.UNSORTED, [*names, ""][choice])
                 still_unsorted = sources.update().where(sources.c.id == source_id, in_corpus(Corpus.UNSORTED))
                 connection.execute(still_unsorted.values(category_id=category_id, confidence=confidence))
         return len(source_ids)

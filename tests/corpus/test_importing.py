@@ -2,12 +2,17 @@ import io
 import json
 import os
 import shutil
+import struct
+import sys
 import tarfile
 import unicodedata
 import zipfile
+import zlib
 
 import pytest
+from click.testing import CliRunner
 
+from captcha_server.cli import main
 from captcha_server.corpus.entries import MAX_FILE_BYTES, open_entries
 from captcha_server.errors import UnusableError
 from tests.support.pictures import corpus_files, encoded, picture, write_files
@@ -46,7 +51,7 @@ def test_every_packaging_gives_the_same_corpus(cli, tmp_path, kind, top):
         (["top\\dog\\a.png", "top\\cat\\b.png"], {"dog": 1, "cat": 1}),
     ],
 )
-def test_the_category_is_the_folder_that_people_mean(cli, tmp_path, each_database, names, expected):
+def test_the_category_is_the_folder_that_people_mean(cli, tmp_path, names, expected):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for seed, name in enumerate(names):
             archive.writestr(name, encoded(picture(seed)))
@@ -54,14 +59,93 @@ def test_the_category_is_the_folder_that_people_mean(cli, tmp_path, each_databas
     assert listed(cli) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
-def test_zip_names_without_the_unicode_flag(cli, tmp_path, encoding):
-    name = "café".encode(encoding)
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.writestr("Q" * len(name) + "/a.png", encoded(picture(0)))
-    (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace(b"Q" * len(name), name))
-    cli("corpus", "add", tmp_path / "a.zip")
-    assert listed(cli) == {"café": 1}
+def write_legacy_zip(path, names, encoding, unicode_path=False):
+    """A zip as Windows writes it, with names in a code page and no flag for UTF-8."""
+    raws = {f"{seed:Q<{len(name.encode(encoding))}}": name for seed, name in enumerate(names)}
+    with zipfile.ZipFile(path, "w") as archive:
+        for seed, (stand_in, name) in enumerate(raws.items()):
+            member = zipfile.ZipInfo(stand_in)
+            if unicode_path:
+                field = struct.pack("<BL", 1, zlib.crc32(name.encode(encoding))) + name.encode()
+                member.extra = struct.pack("<HH", 0x7075, len(field)) + field
+            archive.writestr(member, encoded(picture(seed)))
+    data = path.read_bytes()
+    for stand_in, name in raws.items():
+        data = data.replace(stand_in.encode(), name.encode(encoding))
+    path.write_bytes(data)
+    return path
+
+
+# The second byte of ソ in Shift-JIS is a backslash, and 猫 in GBK is also è in UTF-8.
+LEGACY = [("cp932", "ソファ", "猫"), ("cp866", "кот", "ёж"), ("cp850", "Käfer", "Fuß"), ("gbk", "猫", "狗")]
+
+
+@pytest.mark.parametrize(("encoding", "a", "b"), LEGACY)
+def test_zip_names_of_unknown_encoding_are_asked_about(cli, data_dir, tmp_path, encoding, a, b):
+    archive = write_legacy_zip(tmp_path / "a.zip", [f"{a}/1.png", f"{b}\\2.png"], encoding)
+    [line] = cli("corpus", "add", archive, fails=True).stderr.splitlines()
+    assert ("--encoding" in line, f"{encoding} for {a} (" in line, data_dir.exists()) == (True, True, False)
+    assert "no encoding 'x'" in cli("corpus", "add", archive, "--encoding", "x", fails=True).stderr
+    cli("corpus", "add", archive, "--encoding", encoding)
+    assert listed(cli) == {a: 1, b: 1}
+
+
+@pytest.mark.parametrize(("encoding", "a", "b"), [*LEGACY, ("utf-8", "café", "猫")])
+def test_zip_names_that_are_stated_in_unicode_are_taken(tmp_path, encoding, a, b):
+    names = [f"{a}/1.png", f"{b}/2.png"]
+    with open_entries(write_legacy_zip(tmp_path / "a.zip", names, encoding, encoding != "utf-8")) as entries:
+        assert [str(entry.path) for entry in entries if entry.read()] == names
+
+
+@pytest.mark.parametrize("kind", ["folder", "tar"])
+def test_folder_names_that_are_not_utf8(cli, tmp_path, kind):
+    files = {
+        os.fsdecode("кот".encode("cp1251")) + "/1.png": FILES["dog/0.png"],
+        "ёж/2.png": FILES["dog/1.png"],
+    }
+    packed = pack(tmp_path, kind, files)
+    assert "cp1251 for кот" in cli("corpus", "add", packed, fails=True).stderr
+    cli("corpus", "add", packed, "--encoding", "cp1251")
+    assert listed(cli) == {"кот": 1, "ёж": 1}
+
+
+def test_a_large_import_shows_its_categories_first_and_only_a_terminal_is_asked(cli, tmp_path, monkeypatch):
+    commands = sys.modules["captcha_server.cli.corpus"]
+    monkeypatch.setattr(commands, "LARGE_IMPORT", 4)
+    monkeypatch.setattr(commands, "_PICTURES_WORTH_A_QUESTION", 4)
+    files = {f"train/{name}": data for name, data in FILES.items()} | {
+        f"test/{n}.png": b"" for n in range(11)
+    }
+    folder = pack(tmp_path, "folder", files)
+    assert "      2  dog\n" in cli("corpus", "add", folder, "--dry-run").stdout
+    with monkeypatch.context() as terminal:
+        terminal.setattr(commands, "_may_ask", lambda yes: not yes)
+        assert "Import them?" in CliRunner().invoke(main, ["corpus", "add", str(folder)], input="n\n").output
+    assert listed(cli) == {}
+    result = cli("corpus", "add", folder)
+    assert result.stdout.startswith("Found 4 pictures")
+    assert result.stderr == "Skipped 11 files in test, such as 0.png: not inside a category folder\n"
+    assert listed(cli) == COUNTS
+
+
+def test_numbered_categories_are_pointed_out_and_can_be_renamed(cli, tmp_path):
+    folder = pack(tmp_path, "folder", corpus_files({"n01440764": 1, "dog": 1}))
+    assert "such as n01440764" in cli("corpus", "add", folder).stdout
+    cli("corpus", "rename", "n01440764", "fish")
+    assert "such as" not in cli("corpus", "list").stdout
+    assert listed(cli) == {"dog": 1, "fish": 1}
+
+
+def test_an_uploaded_archive_is_kept_only_while_a_question_is_open(data_dir, operator, tmp_path, cli):
+    archive = write_legacy_zip(tmp_path / "a.zip", ["кот/1.png", "ёж/2.png"], "cp866")
+    first, second = (operator.post("corpus/archive", 200, file=archive.open("rb")).json for _ in range(2))
+    assert ["cp866", "кот (Cyrillic)"] in first["question"]["choices"]
+    operator.post("corpus/archive", 200, kept=second["kept"], cancelled="")
+    for gone in (second["kept"], "../captcha.db"):
+        operator.post("corpus/archive", 410, kept=gone, encoding="cp866")
+    assert listed(cli) == {}
+    assert operator.post("corpus/archive", 200, kept=first["kept"], encoding="cp866").json["added"] == 2
+    assert (listed(cli), list((data_dir / "uploads").iterdir())) == ({"кот": 1, "ёж": 1}, [])
 
 
 def test_importing_twice_adds_nothing_and_a_second_label_is_refused(cli, tmp_path, each_database):

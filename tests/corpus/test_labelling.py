@@ -1,11 +1,14 @@
 import io
+import re
 import tracemalloc
 
 import pytest
 from sqlalchemy import select
 
-from captcha_server.corpus.importing import UNSORTED, import_corpus
+from captcha_server.corpus.ambiguity import AmbiguousError, decode_text
+from captcha_server.corpus.importing import import_corpus
 from captcha_server.corpus.labelling import import_labels
+from captcha_server.corpus.reading import UNSORTED
 from captcha_server.db.schema import categories, sources
 from tests.support.pictures import encoded, picture, write_files
 from tests.support.pools import add_files, rows
@@ -63,6 +66,84 @@ def test_a_name_alone_moves_no_picture_out_of_its_category(label, engine, files,
 def test_a_name_that_two_new_files_share_labels_neither(label, engine, second, expected):
     label({"a/IMG_1.jpg": NEW, "b/IMG_1.jpg": second}, "IMG_1.jpg,cat\n")
     assert categories_in_order(engine) == expected
+
+
+NAMINGS = {
+    "no extension": "id,breed\nIMG 1 (2),ant\n7,bee",
+    "row numbers": ",id,label\n7,IMG 1 (2),ant\n8,7,bee",
+    "Label Studio": (
+        "annotation_id,annotator,choice,id,image\n"
+        "7,1,ant,7,/data/upload/1/0492ca76-IMG_1_2.jpg\n8,1,bee,8,/data/upload/1/12345678-7.jpg"
+    ),
+    "early Label Studio": "image,choice\n/data/upload/IMG_1_2_mLPkNFG.jpg,ant\n/data/upload/7.jpg,bee",
+    "addresses": "image,choice\n/data/local-files/?d=1%2FIMG%201%20(2).jpg,ant\nhttps://a.test/1/7.jpg?s=a/b,bee",
+    "a column a category": "filename, ant, bee\nabsent.jpg, 1, 0\nIMG 1 (2).jpg, 1, 0\n7.jpg, 0, 1",
+}
+
+
+@pytest.mark.parametrize("naming", NAMINGS)
+def test_labels_name_pictures_in_many_ways(engine, tmp_path, naming):
+    files = {"1/7.jpg": NEW, "1/7.xml": b"<a/>", "1/IMG 1 (2).jpg": OTHER}
+    import_corpus(engine, write_files(tmp_path / "new", files), UNSORTED)
+    import_labels(engine, NAMINGS[naming].encode())
+    assert rows(engine, select(sources.c.name).order_by(sources.c.id)) == [("7.jpg",), ("IMG 1 (2).jpg",)]
+    assert categories_in_order(engine) == ["bee", "ant"]
+
+
+def test_folders_tell_pictures_of_one_name_apart(label, engine):
+    files = {"a/x/1.jpg": NEW, "b/x/1.jpg": OTHER, "c/2.jpg": THIRD, "d/2.jpg": DAMAGED, "e/3.jpg": OLD}
+    label(files, "C:\\me\\a\\x\\1.jpg,ant\nb/x/1,bee\nx/1.jpg,no\nc/2.jpg,cat\nd/2.jpg,no\nc/3.jpg,no")
+    assert categories_in_order(engine) == ["ant", "bee", "cat", ""]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,choice\n1.jpg,"{""choices"": [""ant"", ""bee""]}"',
+        "filename,ant,bee\n1.jpg,1,1",
+        "file,label\n20240101-1.jpg,ant\n1.jpg,",
+    ],
+)
+def test_a_picture_with_two_labels_or_none_stays_unsorted(engine, tmp_path, text):
+    import_corpus(engine, write_files(tmp_path / "new", {"1.jpg": NEW, "2.jpg": OLD}), UNSORTED)
+    last = {"image": "2.jpg,cat", "filen": "2.jpg,0,1", "file,": "2.jpg,cat"}[text[:5]]
+    assert import_labels(engine, f"{text}\n{last}".encode()).labelled == 1
+    assert categories_in_order(engine)[0] == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "option", "value", "expected"),
+    [
+        ("1.jpg,猫", "cp932", "--encoding", "cp932", "猫"),
+        ("1.jpg,кот", "cp1251", "--encoding", "cp1251", "кот"),
+        ("file,split,kind\n1.jpg,train,cat", "ascii", "--column", "3", "cat"),
+    ],
+)
+def test_an_unclear_label_file_imports_nothing_until_it_is_explained(
+    cli, engine, tmp_path, text, encoding, option, value, expected
+):
+    (labels := tmp_path / "labels.csv").write_text(text, encoding)
+    command = ("corpus", "label", labels, write_files(tmp_path / "new", {"1.jpg": NEW}))
+    [line] = cli(*command, fails=True).stderr.splitlines()
+    assert re.search(f"{option}: .*{value} for [^;]*{expected}", line)
+    assert categories_in_order(engine) == []
+    cli(*command, option, value)
+    assert categories_in_order(engine) == [expected]
+
+
+def test_only_western_text_is_taken_for_windows_1252():
+    for word in ("Käfer", "größe", "crème brûlée", "maçã", "é", "dog\u2019s bowl \u2013 5 €", "ÉLÉPHANT"):
+        assert decode_text(f"a.jpg,{word}\n".encode("cp1252")) == f"a.jpg,{word}\n"
+    others = {
+        "cp932": "猫 犬 象 鳥 魚 車 花 ねこ ネコ",
+        "cp1251": "кот ёж як",
+        "gbk": "马 狗",
+        "cp1250": "żaba słoń",
+    }
+    for encoding, words in others.items():
+        for word in words.split():
+            with pytest.raises(AmbiguousError):
+                decode_text(f"a.jpg,{word}\n".encode(encoding))
 
 
 def test_a_file_too_large_to_upload_keeps_its_label_from_an_older_picture(each_database, engine, operator):

@@ -4,9 +4,10 @@ from sqlalchemy import select
 
 from captcha_server.corpus import editing
 from captcha_server.corpus.categories import count_sources, in_corpus
-from captcha_server.corpus.importing import UNSORTED, import_corpus
+from captcha_server.corpus.importing import import_corpus
 from captcha_server.corpus.labelling import import_labels
 from captcha_server.corpus.readiness import shortage
+from captcha_server.corpus.reading import UNSORTED
 from captcha_server.db.schema import Corpus, source_pictures, sources, tiles
 from tests.support.pictures import encoded, picture, write_files
 from tests.support.pools import add_files, add_pictures, rows, stock_without_noise

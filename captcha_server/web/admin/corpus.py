@@ -8,10 +8,9 @@ from werkzeug import Response
 
 from captcha_server.corpus import editing
 from captcha_server.corpus.browsing import category_rows, look_alikes_of, near_duplicates, pictures_where
-from captcha_server.corpus.categories import checked_names, in_corpus
+from captcha_server.corpus.categories import in_corpus, translate_category
+from captcha_server.corpus.names import checked_names
 from captcha_server.corpus.readiness import shortage
-from captcha_server.corpus.review import restore_where
-from captcha_server.corpus.translations import translate_category
 from captcha_server.db.schema import Corpus, categories, jobs, source_pictures, sources
 from captcha_server.errors import CaptchaError
 from captcha_server.tasks.jobs import Kind, find_job
@@ -53,7 +52,7 @@ def unsorted() -> str:
     with install.engine.connect() as connection:
         job, generators = find_job(connection, jobs.c.kind == Kind.SUGGEST), running_generators(connection)
     query = pictures_where(in_corpus(Corpus.UNSORTED)).order_by(
-        "category", sources.c.confidence.desc(), sources.c.id
+        categories.c.key == "", "category", sources.c.confidence.desc(), sources.c.id
     )
     return _pictures("unsorted", query, job=job, generators=generators)
 
@@ -132,7 +131,7 @@ def _change_pictures(whose: str = "") -> None:
     elif action == "confirm":
         count, text = editing.confirm_suggestions(engine, chosen), "Confirmed the category of {}."
     elif action == "restore":
-        count, text = restore_where(engine, chosen), "Kept {} in service."
+        count, text = editing.restore_where(engine, chosen), "Kept {} in service."
     elif action == "study":
         count, text = editing.set_aside_for_studies(engine, chosen), "Set {} aside for studies."
     elif action == "delete":
