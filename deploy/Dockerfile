@@ -2,12 +2,13 @@
 #   docker build -f deploy/Dockerfile -t captcha-server .
 #   docker build -f deploy/Dockerfile -t captcha-server:cuda --build-arg TORCH=cu130 .
 # PyTorch's CUDA wheels carry their own libraries, so one base image serves both.
+# The image holds GPL code (x265, in pillow-heif). Read docs/deploying.md before you pass it on.
 FROM python:3.15-slim AS build
 ARG TORCH=cpu
 RUN pip install --no-cache-dir --only-binary :all: uv && python -m venv /opt/captcha-server
 COPY . /source
-RUN uv pip install --no-cache --only-binary :all: --compile-bytecode --python /opt/captcha-server \
-    --torch-backend "$TORCH" "/source[postgresql]"
+RUN uv pip install --no-cache --only-binary :all: --no-binary captcha-server --compile-bytecode \
+    --python /opt/captcha-server --torch-backend "$TORCH" "/source[postgresql]"
 
 FROM python:3.15-slim
 RUN useradd --system --uid 10001 --home-dir /data captcha && install -d -o captcha -m 700 /data
