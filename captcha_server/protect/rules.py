@@ -150,11 +150,11 @@ class _PathRule(NamedTuple):
         return cls(segments[:-1], True) if path.endswith("/") else cls(segments, False)
 
     def covers(self, segments: Sequence[str]) -> bool:
+        for own, other in zip(self.segments, segments, strict=False):
+            if own != other and not (own == "*" and _is_one_segment(other)):
+                return False
         extra = len(segments) - len(self.segments)
-        return (extra >= 0 if self.covers_below else extra == 0) and all(
-            _is_one_segment(other) if own == "*" else own == other
-            for own, other in zip(self.segments, segments, strict=False)
-        )
+        return extra >= 0 if self.covers_below else extra == 0
 
 
 def _is_one_segment(text: str) -> bool:

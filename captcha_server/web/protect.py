@@ -15,6 +15,7 @@ import msgspec
 from flask import Blueprint, Flask, Response, current_app, render_template, request
 from sqlalchemy import Engine
 from werkzeug.exceptions import HTTPException
+from werkzeug.http import parse_cookie
 from werkzeug.local import LocalProxy
 
 from captcha_server.challenges.refusals import Reason, RefusedError
@@ -71,10 +72,10 @@ def check(sitekey: str) -> Response:
     protected, visitor = _site_and_visitor(sitekey)
     need = _need(protected)
     if need is Need.NOTHING:
-        return Response(status=204)
+        return Response()
     ticket, new_page = _pass_of(visitor), _is_get() and _wants_html()
     if ticket and ticket.meets >= need and _state.passes.use(ticket, new_page=new_page):
-        return Response(status=204)
+        return Response()
     return _ask_for_pass(protected, visitor, need)
 
 
@@ -147,9 +148,16 @@ def _forwarded_address() -> Address | None:
     """The visitor's address, if a trusted proxy gave it. The proxy's own may well be in an open network."""
     forwarded, trusted = request.headers.get("X-Forwarded-For"), install.settings.trusted_proxies
     if forwarded and 0 < trusted <= forwarded.count(",") + 1:
-        with suppress(ValueError):
-            return ipaddress.ip_address(_hostname((request.remote_addr or "")[:300]))  # It may have a port.
+        return _parse_address(request.remote_addr or "")
     return None
+
+
+@lru_cache(1024)
+def _parse_address(text: str) -> Address | None:
+    try:
+        return ipaddress.ip_address(parse_hostname(text))  # Some proxies add a port.
+    except ValueError:
+        return None
 
 
 def _cookie_name(sitekey: str) -> str:
@@ -158,7 +166,7 @@ def _cookie_name(sitekey: str) -> str:
 
 
 def _pass_of(visitor: Visitor) -> PassTicket | None:
-    cookies = request.cookies.getlist(_cookie_name(visitor.sitekey))
+    cookies = parse_cookie(request.environ).getlist(_cookie_name(visitor.sitekey))  # Quicker than Flask's.
     return next(filter(None, (_state.passes.open(visitor, cookie) for cookie in cookies)), None)
 
 

@@ -1,8 +1,6 @@
 """Forward authentication, with the files in deploy/protect, real proxies and a small app."""
 
-import http.client
-import ssl
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -11,12 +9,11 @@ from werkzeug import Request, Response
 from captcha_server.challenges.sites import add_site
 from captcha_server.protect.rules import change_rules
 from tests.browser.hosts import Person, axe_findings, running
-from tests.support.proxies import DEPLOY, caddy, nginx, root_certificate, traefik
-from tests.support.servers import eventually, free_port, serving
+from tests.support.proxies import PROTECTING, guarding, nginx
+from tests.support.servers import serving
 
 pytestmark = pytest.mark.settings(trusted_proxies=1)
 
-FILES = {nginx: "nginx.conf", caddy: "Caddyfile", traefik: "traefik.yaml"}
 DEEP_LINK = "/notes/caf%C3%A9?q=a%26b&next=//elsewhere.test#part"
 
 
@@ -33,39 +30,6 @@ def small_app():
 
     with running(serve, "127.0.0.1", prefix="") as url:
         yield url.removeprefix("http://"), reached
-
-
-class Front:
-    """A proxy in front of the app."""
-
-    def __init__(self, folder, port):
-        self.url, self._port, self._root = f"https://localhost:{port}", port, root_certificate(folder)
-
-    def ask(self, path, method="GET", body=None, **headers):
-        """The status and the body. Unlike other clients, this one sends a path exactly as it is given."""
-        context = ssl.create_default_context(cafile=self._root)
-        with closing(http.client.HTTPSConnection("localhost", self._port, context=context)) as connection:
-            connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-
-    def is_up(self):
-        with suppress(OSError):
-            return self.ask("/robots.txt")[0] == 200
-
-
-@contextmanager
-def in_front(proxy, folder, sitekey, app_address, nodes):
-    """Each proxy takes turns among the nodes, but Traefik's check has one address."""
-    config, ours = (DEPLOY / "protect" / FILES[proxy]).read_text(), "127.0.0.1:8000"
-    config = config.replace("SITEKEY", sitekey).replace("127.0.0.1:3000", app_address)
-    config = config.replace(f"{ours}/protect", f"{nodes[0]}/protect")
-    between = {nginx: "; server ", caddy: " ", traefik: '", url: "http://'}[proxy]
-    folder.mkdir()
-    with proxy(folder, config.replace(ours, between.join(nodes)), "localhost", port := free_port()):
-        front = Front(folder, port)
-        eventually(front.is_up)
-        yield front
 
 
 def sees_the_app(page, url):
@@ -114,12 +78,12 @@ def test_each_proxy_guards_the_app(each_database, engine, pool, page, small_app,
             stack.enter_context(serving("--no-generator", "--workers", "1")).url.removeprefix("http://")
             for _ in range(1 if engine.dialect.name == "sqlite" else 2)
         ]
-        for proxy in FILES:
+        for proxy in PROTECTING:
             reached.clear()
             page.context.clear_cookies()
             with (
                 subtests.test(proxy.__name__),
-                in_front(proxy, tmp_path / proxy.__name__, sitekey, address, nodes) as front,
+                guarding(proxy, tmp_path / proxy.__name__, sitekey, address, nodes) as front,
             ):
                 visit_through(front, page, engine, reached)
 
@@ -133,7 +97,7 @@ def protected(app, engine, pool, small_app, tmp_path):
             sitekey = add_site(engine, ["localhost"], contact="help@example.com", **options)[0].sitekey
             change_rules(engine, sitekey, ask=["/login"])
             node = stack.enter_context(running(app, "127.0.0.1", prefix="")).removeprefix("http://")
-            return stack.enter_context(in_front(nginx, tmp_path / "nginx", sitekey, small_app[0], [node])).url
+            return stack.enter_context(guarding(nginx, tmp_path / "nginx", sitekey, small_app[0], [node])).url
 
         yield start
 

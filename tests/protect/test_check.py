@@ -36,7 +36,7 @@ class Proxy:
         return self.client.get(f"/protect/{self.sitekey}/check", headers=headers)
 
     def allows(self, headers=(), **forwarded):
-        return {204: True, 401: False}[self.check(headers, **forwarded).status_code]
+        return {200: True, 401: False}[self.check(headers, **forwarded).status_code]
 
     def buy(self, token=None, **forwarded):
         body, headers = {"token": token or self.visit.token()}, self.headers(**forwarded)

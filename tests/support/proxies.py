@@ -1,11 +1,14 @@
 """Real reverse proxies on loopback, which run a file from deploy/ over TLS with a private authority."""
 
+import http.client
 import re
+import ssl
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import trustme
 
-from tests.support.servers import listening
+from tests.support.servers import eventually, free_port, listening
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -57,3 +60,39 @@ def traefik(folder, config, hostname, port):
         "--entryPoints.web.transport.lifeCycle.graceTimeout=1ms",
         f"--providers.file.filename={folder / 'site.yaml'}",
     )
+
+
+PROTECTING = {nginx: "nginx.conf", caddy: "Caddyfile", traefik: "traefik.yaml"}
+
+
+class Front:
+    """A proxy in front of an app."""
+
+    def __init__(self, folder, port):
+        self.url, self._port, self.root = f"https://localhost:{port}", port, root_certificate(folder)
+
+    def ask(self, path, method="GET", body=None, **headers):
+        """The status and the body. Unlike other clients, this one sends a path exactly as it is given."""
+        context = ssl.create_default_context(cafile=self.root)
+        with closing(http.client.HTTPSConnection("localhost", self._port, context=context)) as connection:
+            connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+
+    def is_up(self):
+        with suppress(OSError):
+            return self.ask("/robots.txt")[0] == 200
+
+
+@contextmanager
+def guarding(proxy, folder, sitekey, app_address, nodes):
+    """Run a file of deploy/protect. Proxies take turns among the nodes, except for Traefik's check."""
+    config, ours = (DEPLOY / "protect" / PROTECTING[proxy]).read_text(), "127.0.0.1:8000"
+    config = config.replace("SITEKEY", sitekey).replace("127.0.0.1:3000", app_address)
+    config = config.replace(f"{ours}/protect", f"{nodes[0]}/protect")
+    between = {nginx: "; server ", caddy: " ", traefik: '", url: "http://'}[proxy]
+    folder.mkdir()
+    with proxy(folder, config.replace(ours, between.join(nodes)), "localhost", port := free_port()):
+        front = Front(folder, port)
+        eventually(front.is_up)
+        yield front
