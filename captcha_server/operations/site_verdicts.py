@@ -26,6 +26,8 @@ from captcha_server.tasks.presence import running_generators
 
 LOW_RATE, HIGH_RATE = 0.05, 0.25
 """Shares of challenges that a solver passes. They part the levels of protection."""
+LOW_TUNED_RATE = 0.1
+"""A fine-tuned solver is allowed more, since its author must first train it."""
 FEWEST_OWN_PICTURES = 600
 """Fewer are soon learned by a bot that remembers its passes, whatever the noise."""
 
@@ -135,7 +137,7 @@ class SiteVerdict:
             return Level.NOT_MEASURED
         if self.solver_rate > HIGH_RATE:
             return Level.NOT_PROTECTED
-        has_gap = self.site.puzzle == "auto" or self._is_learnable or self._tuned_rate > HIGH_RATE
+        has_gap = self.site.puzzle == "auto" or self._is_learnable or self._tuned_rate > LOW_TUNED_RATE
         return Level.PARTLY_PROTECTED if has_gap or self.solver_rate > LOW_RATE else Level.PROTECTED
 
     @property
@@ -268,8 +270,8 @@ class SiteVerdict:
             )
         elif self._is_learnable:
             yield Step("Switch this site to scenes, or add many more pictures.", "site")
-        is_weak = (self.solver_rate or 0) > LOW_RATE or self._tuned_rate > HIGH_RATE
-        if self._tuned_rate > HIGH_RATE and not self.pool.tuned_tiles.get(self.chosen.id):
+        is_weak = (self.solver_rate or 0) > LOW_RATE or self._tuned_rate > LOW_TUNED_RATE
+        if self._tuned_rate > LOW_TUNED_RATE and not self.pool.tuned_tiles.get(self.chosen.id):
             yield Step("Keep a generator running, so that it can fine-tune this install's own surrogates.")
         if is_weak and self._grids == 1:
             yield Step("Set the difficulty to strict, which asks for two grids.", "site")

@@ -9,7 +9,8 @@ from werkzeug import Response
 from captcha_server.challenges import sites
 from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.free_passes import given_away
-from captcha_server.challenges.traffic import Totals
+from captcha_server.challenges.traffic import summed, this_hour, totals_by
+from captcha_server.db.schema import traffic
 from captcha_server.operations.site_verdicts import InstallState, SiteVerdict, read_state
 from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.web.admin.forms import field, refuse_if_changed, refused_on
@@ -75,8 +76,10 @@ def _site(sitekey: str) -> sites.Site:
 
 def _choices(state: InstallState, site: sites.Site) -> dict[str, Any]:
     """What site_fields.html needs to explain each option."""
-    month = state.traffic.get(site.sitekey, Totals())
-    people_an_hour = (month["passes"] + month["free_passes"] + month["proofs"]) / (30 * 24)
+    lately = traffic.c.hour > this_hour() - 24
+    with install.engine.connect() as connection:
+        day = summed(totals_by(connection, traffic.c.recipe_id, traffic.c.sitekey == site.sitekey, lately))
+    people_an_hour = (day["passes"] + day["free_passes"] + day["proofs"]) / 24
     return {
         "state": state,
         "site": site,
