@@ -207,6 +207,7 @@ def test_every_page_shows_hostile_names_as_text_fits_a_phone_and_satisfies_axe(
             *hostile,
             "",
             "lab",
+            "studies/size",
             "recipes?compare=1&compare=2",
             "recipes/1",
             "corpus/unsorted",
