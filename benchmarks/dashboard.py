@@ -18,7 +18,7 @@ import msgspec
 from sqlalchemy import Engine
 
 from benchmarks.installs import fill_pool, fill_traffic
-from captcha_server.db import open_database, schema, study_tables
+from captcha_server.db import open_database, study_tables
 from captcha_server.operations.accounts import add_user, hashed
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.settings import Settings
@@ -40,7 +40,7 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
     design = Design(title="Simulated", conditions=conditions, trials=10, rating="Noisy?")
     create_study(engine, design)
     with engine.begin() as connection:
-        plan = plan_now(connection, msgspec.structs.replace(design, corpus="own"))
+        plan = plan_now(connection, design)
         connection.execute(
             study_tables.studies.update().values(plan=msgspec.to_builtins(plan), stage="closed")
         )
@@ -48,23 +48,23 @@ def fill_study(engine: Engine, people: int, rng: random.Random) -> None:
         stimuli = [
             stimulus
             | {"source": item.sources[0], "condition": n}
-            | dict.fromkeys(schema.DISTANCES, rng.random())
+            | dict.fromkeys(study_tables.DISTANCES, rng.random())
             for item in plan.items
             for n in range(len(design.names))
         ]
         connection.execute(study_tables.stimuli.insert(), stimuli)
-        for place in range(people):
-            who = {"id": place + 1, "study_id": 1, "key_digest": str(place), "pseudonym": str(place)}
+        for slot in range(people):
+            who = {"id": slot + 1, "study_id": 1, "key_digest": str(slot), "pseudonym": str(slot)}
             connection.execute(
                 study_tables.participants.insert(),
-                who | {"standing": "finished", "place": place, "seen_at": 0},
+                who | {"standing": "finished", "place": slot, "seen_at": 0},
             )
             responses = [
                 trial._asdict()
-                | {"participant_id": place + 1, "position": position, "served_at": 0, "answered_at": 60}
+                | {"participant_id": slot + 1, "position": position, "served_at": 0, "answered_at": 60}
                 | {"time_ms": rng.lognormvariate(7, 0.3), "correct": rng.random() < 0.9, "selected": [0]}
                 | {"rating": rng.randint(1, 7), "clicks": []}
-                for position, trial in enumerate(trial_order(design, place))
+                for position, trial in enumerate(trial_order(design, slot))
             ]
             connection.execute(study_tables.responses.insert(), responses)
 

@@ -21,13 +21,13 @@ from captcha_server.settings import Settings
 from captcha_server.web import create_app
 from tests.browser.hosts import running
 from tests.support.pools import rows
-from tests.support.studies import open_study, set_pictures_aside
+from tests.support.studies import open_plain_study
 
 TRIALS = 60
 WATCH_PAINTS = """
     window.paints = [];
     new MutationObserver(() => {
-        for (const image of document.images) image.setAttribute("elementtiming", "tile");
+        document.querySelector("#pictures img")?.setAttribute("elementtiming", "tile");
     }).observe(document, { childList: true, subtree: true });
     new PerformanceObserver((list) => {
         for (const entry of list.getEntries()) paints.push(performance.timeOrigin + entry.renderTime);
@@ -35,7 +35,7 @@ WATCH_PAINTS = """
 """
 
 
-def sit(page: Page, address: str, latency: int, delays: list[float]) -> None:
+def take_part(page: Page, address: str, latency: int, delays: list[float]) -> None:
     devtools = page.context.new_cdp_session(page)
     devtools.send("Network.enable")
     conditions = {"offline": False, "latency": latency, "downloadThroughput": -1, "uploadThroughput": -1}
@@ -58,14 +58,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         settings = Settings(data_dir=Path(folder))
         engine = open_database(settings)
-        set_pictures_aside(engine, {"ant": TRIALS // 2, "bee": TRIALS // 2})
-        study = open_study(engine, settings, trials=TRIALS // 2, practice=0, checks=0, break_every=0)
+        study = open_plain_study(engine, trials=TRIALS // 2, practice=0, checks=0, break_every=0)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         with running(create_app(settings), "127.0.0.1") as server:
-            for place, latency in enumerate((0, 300)):
+            for slot, latency in enumerate((0, 300)):
                 delays = [rng.uniform(200, 700) for _ in range(TRIALS)]
-                sit(browser.new_page(), f"{server}/study/{study.slug}", latency, delays)
-                own = select(responses.c.time_ms).join(participants).where(participants.c.place == place)
+                take_part(browser.new_page(), f"{server}/study/{study.slug}", latency, delays)
+                own = select(responses.c.time_ms).join(participants).where(participants.c.place == slot)
                 errors = np.ravel(rows(engine, own.order_by(responses.c.position))) - delays
                 print(
                     f"{latency} ms of network delay: mean error {errors.mean():+.1f} ms, "

@@ -78,8 +78,9 @@ class Results(NamedTuple):
 def _effect(measure: str, gain: Estimate | None, form: str, scale: float, unit: str) -> str:
     if not gain or gain.low is None or gain.high is None:
         return f"There are too few results to tell what the noise does to {measure}."
-    finding = "raises" if gain.low > 0 else "lowers" if gain.high < 0 else "has no clear effect on"
-    return f"The noise {finding} {measure}: {gain.text(form, scale)} {unit}."
+    if gain.low <= 0 <= gain.high:
+        return f"It is not clear whether the noise changes {measure}: {gain.text(form, scale)} {unit}."
+    return f"The noise {'raises' if gain.low > 0 else 'lowers'} {measure}: {gain.text(form, scale)} {unit}."
 
 
 def analyse(connection: Connection, study: Study) -> Results:

@@ -28,7 +28,7 @@ def quick_study(engine: Engine, sitekey: str | None = None) -> Study:
         except SettingError as error:
             raise CaptchaError(
                 "This site serves your own pictures, and a study must not teach their labels to anyone. Set "
-                f"aside about {2 * design.sources_needed} pictures like them, evenly from a few categories: "
+                f"aside about {design.sources_needed * 4 // 3} pictures like them, evenly from a few categories: "
                 f"under Corpus, open a category, tick pictures and set them aside for studies. {error}"
             ) from error
     study_id = create_study(engine, design)

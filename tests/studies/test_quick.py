@@ -23,7 +23,7 @@ def test_the_check_follows_what_the_site_serves_and_never_shows_its_own_pictures
     of_scenes, _ = add_site(engine, ["scenes.test"], pictures="scenes")
     design = quick_study(engine, of_scenes.sitekey).design
     assert (design.corpus, design.task, design.conditions[0].recipe) == ("scenes", "grid", serving.recipe)
-    with pytest.raises(CaptchaError, match=r"Set aside about 270 pictures.* There are 0"):
+    with pytest.raises(CaptchaError, match=r"Set aside about 180 pictures.* There are 0"):
         quick_study(engine)
 
 
@@ -64,6 +64,6 @@ def test_the_result_is_plain_and_names_what_people_miss(engine, app, operator, c
     assert re.search(r"noisy: 75% \(\d+% to 100%\) passed at the first try, in a median of 8.0 s", printed)
     assert f"{hard.words[0]!r}: missed 2 of 18 pictures with noise, and 0 of 18 without." in printed
     for text in (printed, page):
-        assert "no clear effect on accuracy: -25" in text
+        assert "not clear whether the noise changes accuracy: -25" in text
         assert "raises time: +2.0" in text
     assert all(text in page for text in ("74% to 100%", "2 of 18", f"stimuli/{hard.sources[8]}/1"))
