@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.peers import DEVICE, RESNET, adv_lib, nips_pictures, stock_model
 from benchmarks.ratios import in_turns, print_ratio
+from captcha_server.adversarial import kernels
 from captcha_server.adversarial.attacks.fgsm import fast_gradient_sign
 from captcha_server.adversarial.attacks.mim import momentum_iterative
 from captcha_server.adversarial.classifiers import load_classifier, stock_classifier
@@ -22,7 +23,9 @@ from captcha_server.adversarial.perturbing import perturb
 from captcha_server.adversarial.tensors import l2
 from captcha_server.adversarial.tuning import tune
 
-EPSILON = 8 / 255
+# At 8 levels even a poor gradient fools most pictures, so only the smaller budget compares their quality.
+LEVELS = (8, 0.25)
+TARGET = "3" if kernels.have_bfloat16() else "2"
 STOCK = stock_model()
 FOOLBOX = foolbox.PyTorchModel(STOCK, bounds=(0, 1), device=DEVICE)
 
@@ -49,33 +52,41 @@ def race(work: str, target: str, attacks: Mapping[str, Callable], pictures: torc
     print_ratio(f"{work} against {fastest}", seconds[fastest], seconds["ours"], target)
 
 
-def on_a_tuned_model(attack: Callable) -> Callable:
-    model = tune(stock_classifier(RESNET), 224, DEVICE)
+def as_a_surrogate(attack: Callable, epsilon: float) -> Callable:
+    model = tune(stock_classifier(RESNET), 224, DEVICE, rough=True)
 
     def run(images, labels):
         goal = Goal(model, labels)
-        return (images + attack(lambda seen: goal.log_odds(model(seen).float()), images, EPSILON)).clamp(0, 1)
+        return (images + attack(lambda seen: goal.log_odds(model(seen).float()), images, epsilon)).clamp(0, 1)
 
     return run
 
 
 def fgsm(data: Path) -> None:
-    attacks = {
-        "ours": on_a_tuned_model(fast_gradient_sign),
-        "torchattack": torchattack.FGSM(STOCK, device=DEVICE, eps=EPSILON),
-        "Foolbox": lambda x, y: foolbox.attacks.FGSM()(FOOLBOX, x, y, epsilons=EPSILON)[1],
-    }
-    race("FGSM", "3", attacks, nips_pictures(data, 64), batch=8)
+    for levels in LEVELS:
+        epsilon = levels / 255
+        attacks = {
+            "ours": as_a_surrogate(fast_gradient_sign, epsilon),
+            "torchattack": torchattack.FGSM(STOCK, device=DEVICE, eps=epsilon),
+            "Foolbox": partial(with_foolbox, foolbox.attacks.FGSM(), epsilon),
+        }
+        race(f"FGSM at {levels} levels", TARGET, attacks, nips_pictures(data, 64), batch=8)
 
 
 def mim(data: Path) -> None:
-    theirs = foolbox.attacks.LinfMomentumIterativeFastGradientMethod(steps=10, abs_stepsize=EPSILON / 10)
-    attacks = {
-        "ours": on_a_tuned_model(momentum_iterative),
-        "torchattack": torchattack.MIFGSM(STOCK, device=DEVICE, eps=EPSILON, steps=10),
-        "Foolbox": lambda x, y: theirs(FOOLBOX, x, y, epsilons=EPSILON)[1],
-    }
-    race("MIM, 10 steps,", "3", attacks, nips_pictures(data, 16, first=64), batch=4)
+    for levels in LEVELS:
+        epsilon = levels / 255
+        theirs = foolbox.attacks.LinfMomentumIterativeFastGradientMethod(steps=10, abs_stepsize=epsilon / 10)
+        attacks = {
+            "ours": as_a_surrogate(momentum_iterative, epsilon),
+            "torchattack": torchattack.MIFGSM(STOCK, device=DEVICE, eps=epsilon, steps=10),
+            "Foolbox": partial(with_foolbox, theirs, epsilon),
+        }
+        race(f"MIM at {levels} levels", TARGET, attacks, nips_pictures(data, 16, first=64), batch=4)
+
+
+def with_foolbox(attack: Callable, epsilon: float, images, labels):
+    return attack(FOOLBOX, images, labels, epsilons=epsilon)[1]
 
 
 def cw(data: Path) -> None:

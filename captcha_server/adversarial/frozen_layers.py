@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from captcha_server.adversarial import kernels
 from captcha_server.adversarial.kernels import Adjoint, Kernel
 
-_NARROWEST_EIGHT_BIT = 192  # Below this, quantising the inputs costs more than integers save.
+# Below these widths, quantising the inputs costs more than integers save.
+_NARROWEST_EIGHT_BIT = 192
+_FEWEST_EIGHT_BIT_CHANNELS = 64
 
 
 def pack_convolutions(model: nn.Module, *, coarse_gradients: bool = False) -> None:
@@ -21,6 +23,17 @@ def pack_convolutions(model: nn.Module, *, coarse_gradients: bool = False) -> No
             # A depthwise convolution does too little work to pay for converting its gradient.
             dtype = torch.bfloat16 if coarse_gradients and layer.groups == 1 else layer.weight.dtype
             _reroute(layer, kernels.convolution(layer), kernels.convolution_adjoint(layer, dtype))
+
+
+def quantise_convolution_gradients(model: nn.Module) -> None:
+    """Send gradients back through a float32 model's wide convolutions in 8 bits.
+
+    The way forward stays exact. Rounding it flips ReLUs, and ResNet-50's gradient then loses two thirds of
+    its effect.
+    """
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and _suits_eight_bits(layer):
+            _reroute(layer, kernels.convolution(layer), kernels.eight_bit_adjoint(layer))
 
 
 def pack_exactly(model: nn.Module) -> None:
@@ -53,6 +66,15 @@ def quantise_linears(model: nn.Module, probe: Tensor) -> None:
         backward = _of_any_shape(kernels.eight_bit_product(layer.weight.T))
         _reroute(layer, kernels.eight_bit_product(layer.weight, layer.bias), backward)
         layer.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(layer.weight), requires_grad=False)
+
+
+def _suits_eight_bits(layer: nn.Conv2d) -> bool:
+    return (
+        (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+        and layer.kernel_size == tuple(2 * rim + 1 for rim in layer.padding if isinstance(rim, int))
+        and (1, 1) in (layer.stride, layer.kernel_size)
+        and min(layer.in_channels, layer.out_channels) >= _FEWEST_EIGHT_BIT_CHANNELS
+    )
 
 
 def _of_any_shape(kernel: Kernel) -> Adjoint:

@@ -84,14 +84,60 @@ def eight_bit_product(weight: Tensor, bias: Tensor | None = None) -> Kernel:
 
     def multiply(inputs: Tensor) -> Tensor:
         steps = _peaks(inputs) / _LARGEST_INPUT
-        # Unsigned, since signed inputs fall to a reference kernel that is a thousand times slower.
-        unsigned = (inputs / steps).add_(_INPUT_ZERO + 0.5).to(torch.uint8)
+        unsigned = _unsigned(inputs, steps)
         outputs: Tensor = torch.ops.onednn.qlinear_pointwise(
             unsigned, 1.0, _INPUT_ZERO, *quantised, None, 1.0, 0, torch.float32, *_NO_ACTIVATION
         )
         return outputs.mul_(steps) if bias is None else torch.addcmul(bias, outputs, steps, out=outputs)
 
     return multiply
+
+
+def eight_bit_adjoint(layer: nn.Conv2d) -> Adjoint:
+    """A convolution's way back in integers, with a scale for each input channel and for each picture.
+
+    oneDNN has no transposed convolution in integers, so this convolves with the mirrored weights. That needs
+    a plain layer that is padded by half its kernel, and has a stride only if the kernel is a single pixel.
+    """
+    mirrored = layer.weight.transpose(0, 1).flip(2, 3)
+    scales = _peaks(mirrored.flatten(1)).flatten() / _LARGEST_WEIGHT
+    levels = (mirrored / scales.view(-1, 1, 1, 1)).round_().to(torch.int8).contiguous()
+    # The inputs' zero is taken off as a bias, since oneDNN's own way costs a quarter more time.
+    quantised = (
+        scales,
+        torch.zeros(len(scales), dtype=torch.long),
+        -_INPUT_ZERO * scales * levels.sum((1, 2, 3)),
+    )
+    geometry, (top, left), (down, across) = ((1, 1), (0, 0), (1, 1), 1), _padding(layer), layer.stride
+
+    @lru_cache(1)
+    def laid_out(shape: torch.Size) -> Any:
+        return torch.ops.onednn.qconv_prepack(levels, scales, 1.0, 0, *geometry, shape)
+
+    def adjoint(slope: Tensor, shape: torch.Size) -> Tensor:
+        steps = _peaks(slope, (1, 2, 3)) / _LARGEST_INPUT
+        unsigned = _unsigned(slope, steps)
+        if top or left:
+            unsigned = pad(unsigned, (left, left, top, top), value=_INPUT_ZERO)
+        spread: Tensor = torch.ops.onednn.qconv2d_pointwise(
+            unsigned,
+            1.0,
+            0,
+            laid_out(unsigned.shape),
+            *quantised,
+            *geometry,
+            1.0,
+            0,
+            torch.float32,
+            *_NO_ACTIVATION,
+        ).mul_(steps)
+        if down == across == 1:
+            return spread
+        whole = torch.empty(shape, memory_format=torch.channels_last).zero_()
+        whole[..., ::down, ::across] = spread
+        return whole
+
+    return adjoint
 
 
 @cache
@@ -120,6 +166,13 @@ def _try_floats(dtype: torch.dtype) -> None:
 def _try_eight_bits(dtype: torch.dtype) -> None:
     inputs, weight, bias = _linear_example(dtype)
     _check(eight_bit_product(weight, bias)(inputs), linear(inputs, weight, bias), tolerance=0.05)
+    layer, slope = nn.Conv2d(8, 16, 3, padding=1), torch.randn(2, 16, 5, 5)
+    shape = torch.Size((2, 8, 5, 5))
+    _check(
+        eight_bit_adjoint(layer)(slope, shape),
+        conv2d_input(shape, layer.weight, slope, padding=1),
+        tolerance=0.05,
+    )
 
 
 def _linear_example(dtype: torch.dtype) -> list[Tensor]:
@@ -155,8 +208,14 @@ def _picture_adjoint(layer: nn.Conv2d, dtype: torch.dtype) -> Adjoint:
     return adjoint
 
 
-def _peaks(rows: Tensor) -> Tensor:
-    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True)).clamp_min(1e-30)
+def _peaks(values: Tensor, dims: tuple[int, ...] = (-1,)) -> Tensor:
+    return torch.maximum(values.amax(dims, keepdim=True), -values.amin(dims, keepdim=True)).clamp_min(1e-30)
+
+
+def _unsigned(values: Tensor, steps: Tensor) -> Tensor:
+    """The values in 8 bits. Signed ones would fall to a reference kernel that is a thousand times slower."""
+    # PyTorch converts to int32 and then to bytes in half the time that it takes to go straight there.
+    return torch.addcmul(torch.tensor(_INPUT_ZERO + 0.5), values, 1 / steps).int().byte()
 
 
 def _padding(layer: nn.Conv2d) -> tuple[int, ...]:

@@ -11,7 +11,11 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from captcha_server.adversarial import kernels
-from captcha_server.adversarial.frozen_layers import pack_convolutions, quantise_linears
+from captcha_server.adversarial.frozen_layers import (
+    pack_convolutions,
+    quantise_convolution_gradients,
+    quantise_linears,
+)
 from captcha_server.adversarial.tensors import gradient
 
 _FIRST_CUDA_BFLOAT16 = (8, 0)
@@ -31,7 +35,7 @@ def freeze[Model: nn.Module](model: Model, side: int, device: torch.device) -> M
 def tune[Model: nn.Module](model: Model, side: int, device: torch.device, *, rough: bool = False) -> Model:
     """Freeze the model, and use bfloat16 where that is faster.
 
-    Where it is not, a `rough` model runs in 8 bits, which is good enough to step by but not to judge by.
+    Where it is not, a `rough` model runs partly in 8 bits, which is good enough to step by but not to judge by.
     """
     freeze(model, side, device)
     if device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FIRST_CUDA_BFLOAT16:
@@ -42,9 +46,12 @@ def tune[Model: nn.Module](model: Model, side: int, device: torch.device, *, rou
         halved = _with_plain_attention(copy.deepcopy(model).bfloat16())
         model = min(model, halved, key=lambda candidate: _seconds(candidate, probe))
     if kernels.are_available(device):
-        if rough and kernels.have_eight_bits() and next(model.parameters()).dtype == torch.float32:
+        quantise = rough and kernels.have_eight_bits() and next(model.parameters()).dtype == torch.float32
+        if quantise:
             quantise_linears(model, torch.rand(1, 3, side, side))
         pack_convolutions(model)
+        if quantise:
+            quantise_convolution_gradients(model)
     return model
 
 

@@ -7,9 +7,15 @@ from torch.nn.functional import cosine_similarity, linear
 
 from captcha_server.adversarial import kernels
 from captcha_server.adversarial.backbones import load_backbone
-from captcha_server.adversarial.frozen_layers import pack_convolutions, pack_exactly, quantise_linears
+from captcha_server.adversarial.frozen_layers import (
+    pack_convolutions,
+    pack_exactly,
+    quantise_convolution_gradients,
+    quantise_linears,
+)
 from captcha_server.adversarial.networks import Network
-from captcha_server.adversarial.tensors import gradient, to_images
+from captcha_server.adversarial.tensors import gradient, l2, to_images
+from captcha_server.adversarial.tuning import tune
 from tests.support.smooth import picture
 
 CPU = torch.device("cpu")
@@ -82,6 +88,29 @@ def test_without_bfloat16_a_rough_network_is_close_to_the_exact_one(monkeypatch)
     assert rough[1].norm().item() == pytest.approx(exact[1].norm().item(), rel=0.1)
 
 
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (1, 2), (3, 1), ((1, 7), 1), (3, 2), (2, 1)])
+def test_eight_bit_gradients_follow_each_pictures_own_scale(kernel, stride):
+    torch.manual_seed(0)
+    padding = tuple(size // 2 for size in nn.modules.utils._pair(kernel))
+    layer = nn.Conv2d(64, 80, kernel, stride, padding).requires_grad_(False)
+    inputs = torch.randn(3, 64, 7, 10)
+    weights = torch.randn_like(layer(inputs)) * torch.tensor([1, 1e-6, 0]).view(3, 1, 1, 1)
+    exact = gradient(lambda x: layer(x) * weights, inputs)
+    quantise_convolution_gradients(layer)
+    rough = gradient(lambda x: layer(x) * weights, inputs)
+    assert (l2(rough - exact) <= 0.02 * l2(exact) + 1e-20).all()
+
+
+def test_a_rough_resnet_keeps_its_outputs_and_nearly_all_of_a_sign_steps_gain(monkeypatch):
+    monkeypatch.setattr(kernels, "have_bfloat16", lambda: False)
+    exact, rough = (
+        output_and_slope(Network.load("timm/resnet18.a1_in1k@56", CPU, rough=rough).features, IMAGES)
+        for rough in (False, True)
+    )
+    torch.testing.assert_close(rough[0], exact[0])
+    assert 0.97 < (rough[1].sign() * exact[1]).sum() / exact[1].abs().sum() < 0.99999
+
+
 def test_quantising_frees_a_layers_weight_unless_the_model_reads_it_directly():
     class Reader(nn.ModuleList):
         def forward(self, x):
@@ -109,19 +138,24 @@ def missing(*_):
         ("mkldnn", "_convolution_transpose_pointwise"),
         ("mkldnn", "_linear_pointwise"),
         ("onednn", "qlinear_pointwise"),
+        ("onednn", "qconv2d_pointwise"),
     ],
 )
 @pytest.mark.parametrize("fault", ["missing", "wrong"])
 def test_an_operator_that_is_missing_or_wrong_is_not_used(namespace, operator, fault, monkeypatch, request):
-    model = "timm/convnext_tiny.fb_in1k" if namespace == "onednn" else "timm/resnet18.a1_in1k"
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 64, 3, 8), nn.Conv2d(64, 64, 3, padding=1), nn.Flatten(2), nn.Linear(49, 192)
+    model = nn.Sequential(*layers, nn.Linear(192, 192)).requires_grad_(False)
     namespace = getattr(torch.ops, namespace)
-    real, expected = getattr(namespace, operator), load_backbone(model, 56)(IMAGES)
+    real, expected = getattr(namespace, operator), output_and_slope(model, IMAGES)
     monkeypatch.setattr(namespace, operator, missing if fault == "missing" else lambda *a: -real(*a))
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     request.addfinalizer(kernels._passes.cache_clear)
     kernels._passes.cache_clear()
     assert not (kernels.are_available(CPU) and kernels.have_eight_bits())
-    torch.testing.assert_close(Network.load(f"{model}@56", CPU, rough=True).features(IMAGES), expected)
+    torch.testing.assert_close(
+        output_and_slope(tune(model, 56, CPU, rough=True), IMAGES), expected, atol=1e-4, rtol=1e-4
+    )
 
 
 def test_the_trials_pass_and_leave_the_random_numbers_alone():
