@@ -1,5 +1,6 @@
 """Which pictures make each trial, and what each participant sees in what order. The seed fixes it all."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from captcha_server.pool.planning import Planner
 from captcha_server.pool.serving import ServedSource
 from captcha_server.studies.design import Design
 
+SOLVER_SOURCES = 48
 _TRIES = 20
 
 TrialKind = Literal["practice", "check", "main"]
@@ -61,11 +63,27 @@ def make_plan(design: Design, ways: Mapping[int, Direction], names: Mapping[int,
         )
     rng.shuffle(items)
     main = {key for item in items[design.practice + design.checks :] for key in item.sources}
-    spare = _by_direction({key: way for key, way in ways.items() if key not in main})
-    planner = Planner(
-        Counter(ways[key] for key in main), Counter({way: len(keys) for way, keys in spare.items()})
-    )
-    return Plan(items, [spare[way].pop() for way in planner.open_questions(budget=0)])
+    spare, wanted = {key: way for key, way in ways.items() if key not in main}, min(SOLVER_SOURCES, len(main))
+    # Main sources that are spread over many categories take more to complete than fresh questions do.
+    options = [_extras(Counter(ways[key] for key in start), spare, wanted) for start in (main, ())]
+    return Plan(items, min(options, key=lambda option: (option.shortfall, len(option.keys))).keys)
+
+
+class _Extras(NamedTuple):
+    keys: list[int]
+    shortfall: int
+
+
+def _extras(stocked: Counter[Direction], spare: Mapping[int, Direction], wanted: int) -> _Extras:
+    """Choose spare sources until, with the stocked ones, so many make whole questions for solvers."""
+    keys, chosen = _by_direction(spare), []
+    planner = Planner(stocked, Counter(spare.values()))
+    for way in chain(planner.open_questions(wanted), planner.deepen(math.inf)):
+        if askable(stocked).total() >= wanted:
+            break
+        stocked[way] += 1
+        chosen.append(keys[way].pop())
+    return _Extras(chosen, max(0, wanted - askable(stocked).total()))
 
 
 def trial_order(design: Design, slot: int) -> list[Trial]:

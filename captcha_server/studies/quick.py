@@ -28,8 +28,9 @@ def quick_study(engine: Engine, sitekey: str | None = None) -> Study:
         except SettingError as error:
             raise CaptchaError(
                 "This site serves your own pictures, and a study must not teach their labels to anyone. Set "
-                f"aside about {design.sources_needed * 4 // 3} pictures like them, evenly from a few categories: "
-                f"under Corpus, open a category, tick pictures and set them aside for studies. {error}"
+                f"aside about {design.sources_needed * 4 // 3} pictures like them, evenly from a few "
+                "categories: under Corpus, open a category, tick pictures and press Set aside for studies. "
+                f"{error}"
             ) from error
     study_id = create_study(engine, design)
     with engine.connect() as connection:

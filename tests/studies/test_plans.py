@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from captcha_server.balance import askable
 from captcha_server.errors import SettingError
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.supplies import SCENES
@@ -95,6 +96,16 @@ def test_naming_trials_spread_over_the_objects_and_no_name_is_likelier_right(eng
     fronts, backs = (Counter(ways[item.sources[0]][side] for item in plan.items) for side in (0, 1))
     assert fronts == backs
     assert len(fronts) >= 0.9 * len(OBJECTS)
+
+
+@pytest.mark.parametrize("task", ["naming", "grid"])
+def test_solvers_get_whole_questions_from_the_main_sources_and_the_extras(task):
+    plan = make_plan(
+        design(3, task=task, trials=12 if task == "naming" else 2, practice=0, checks=0), WAYS, NAMES
+    )
+    keys = [*(key for item in plan.items for key in item.sources), *plan.extras]
+    assert len(set(keys)) == len(keys)
+    assert askable(Counter(WAYS[key] for key in keys)).total() >= 48
 
 
 def test_a_design_that_is_too_large_says_how_many_sources_it_needs():

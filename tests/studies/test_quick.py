@@ -2,15 +2,17 @@ import re
 
 import pytest
 import segno
+from sqlalchemy import select
 
 from captcha_server.challenges.sites import add_site
+from captcha_server.db.study_tables import stimuli
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import activate_recipe, save_recipe
 from captcha_server.recipes import PRESETS
 from captcha_server.studies.quick import quick_study
 from captcha_server.studies.records import set_open
-from tests.support.pools import add_pictures, stock_plain_scenes, stock_without_noise, use_quick_recipe
-from tests.support.studies import Simulated, open_plain_study, read_study, ready_study
+from tests.support.pools import add_pictures, rows, stock_plain_scenes, stock_without_noise, use_quick_recipe
+from tests.support.studies import Simulated, open_plain_study, read_study, ready_study, set_pictures_aside
 
 
 def test_the_check_follows_what_the_site_serves_and_never_shows_its_own_pictures(engine):
@@ -67,3 +69,20 @@ def test_the_result_is_plain_and_names_what_people_miss(engine, app, operator, c
         assert "not clear whether the noise changes accuracy: -25" in text
         assert "raises time: +2.0" in text
     assert all(text in page for text in ("74% to 100%", "2 of 18", f"stimuli/{hard.sources[8]}/1"))
+
+
+def test_the_command_makes_the_stimuli_opens_the_study_and_prints_its_link(engine, app, cli):
+    set_pictures_aside(engine, {"cup": 75, "hat": 75})
+    add_pictures(engine, {"ant": 7, "bee": 7}, first=1000)
+    use_quick_recipe(engine, steps=1, easing=0)
+    stock_without_noise(engine)
+    assert "as a URL" in cli("study", "quick", "--address", "example.test", fails=True).stderr
+    printed = cli("study", "quick", "--address", "https://example.test/captcha/").stdout
+    study = read_study(engine)
+    assert f"https://example.test/captcha/study/{study.slug}\n" in printed
+    assert "█" in printed
+    assert {name for (name,) in rows(engine, select(stimuli.c.category))} == {"cup", "hat"}
+    one = Simulated(study, lambda path, body: app.test_client().post(path, json=body).json)
+    assert one.finish(one.send(action="consent"), 0)["screen"] == "finished"
+    assert "only on this computer" in cli("study", "quick").stdout
+    assert read_study(engine, 2) is None
