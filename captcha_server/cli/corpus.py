@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from math import ceil
 from pathlib import Path
 
 import click
@@ -44,8 +45,10 @@ lazy from captcha_server.corpus.reading import (
 )
 lazy from captcha_server.db.schema import Corpus, sources
 lazy from captcha_server.lab.suggestions import suggest_categories
+lazy from captcha_server.operations.corpus_status import Loss, UnconfirmedError, corpus_status, watching
 
 _PICTURES_WORTH_A_QUESTION = 1000
+_NO_PICTURES = "No pictures yet. `corpus add PATH` imports some."
 _NAMES_HELP = "The encoding of file names that are not in UTF-8, such as cp932."
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask. Only a terminal is ever asked.")
 
@@ -140,7 +143,7 @@ def label(
                 data, FileIndex(LooseFile(file.path) for file in files).knows, encoding, column
             )
             engine, _, imported = _import(path, files)
-        report = label_imported(engine, rows, imported.loose)
+        report = label_imported(engine, rows, imported.loose, watching(_warn))
     else:
         engine, _ = open_install(changing=True)
         with _naming_choices():
@@ -165,19 +168,65 @@ def list_corpus(category: str | None, as_json: bool) -> None:
         echo_json(listing)
     elif isinstance(listing, dict):
         lines = [f"{count:>7}  {name}" for name, count in listing.items()]
-        click.echo("\n".join(lines) or "No pictures yet. `corpus add PATH` imports some.")
+        click.echo("\n".join(lines) or _NO_PICTURES)
         _echo_shortage(engine)
     else:
         click.echo("\n".join(listing))
 
 
 @corpus.command()
+@click.argument("category", required=False)
+@json_option
+def status(category: str | None, as_json: bool) -> None:
+    """Say how many of each category's pictures serve, or why each picture of one CATEGORY does not."""
+    engine, settings = open_install_or_blank()
+    with engine.connect() as connection:
+        found = corpus_status(connection, settings)
+        one = found.categories.get(own_category(connection, category)) if category else None
+    if category:
+        pictures = sorted(one.pictures.values()) if one else []
+        if as_json:
+            echo_json([picture._asdict() for picture in pictures])
+        else:
+            click.echo("\n".join(f"{name}: {state}. {reason}".strip() for name, state, reason in pictures))
+    elif as_json:
+        echo_json(
+            {each.name: {"states": each.counts, "needs": each.needs} for each in found.categories.values()}
+        )
+    else:
+        for each in found.categories.values():
+            counts = ", ".join(f"{count} {state}" for state, count in each.counts.items())
+            click.echo(f"{each.name}: {counts}. {each.advice}{'.' * bool(each.advice)}".strip())
+        if found.owed:
+            left = f" Time left: about {ceil(found.seconds_left / 60):,} min." if found.seconds_left else ""
+            click.echo(f"Crafted {found.crafted:,} of {found.crafted + found.owed:,}.{left}")
+        if found.hindrance or not found.categories:
+            click.echo(found.hindrance or _NO_PICTURES)
+
+
+@corpus.command()
 @click.argument("category")
 @click.argument("pictures", nargs=-1)
-def remove(category: str, pictures: tuple[str, ...]) -> None:
+@click.option("--dry-run", is_flag=True, help="Say what would leave service, and remove nothing.")
+@_yes_option
+def remove(category: str, pictures: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """Remove a CATEGORY, or only the named PICTURES of it, with their tiles."""
-    engine, _ = open_install(changing=True)
-    click.echo(f"Removed {remove_sources(engine, category, pictures)}.")
+    engine, _ = open_install(changing=not dry_run)
+
+    def check(loss: Loss) -> None:
+        if dry_run or (loss.questions and _may_ask(yes)):
+            raise UnconfirmedError(loss)  # The database must not stay locked while someone decides.
+        _warn(loss)
+
+    try:
+        removed = remove_sources(engine, category, pictures, watching(check))
+    except UnconfirmedError as loss:
+        click.echo(loss)
+        if dry_run:
+            return
+        click.confirm("Remove them?", abort=True)
+        removed = remove_sources(engine, category, pictures)
+    click.echo(f"Removed {removed}.")
     _echo_shortage(engine)
 
 
@@ -237,6 +286,11 @@ def _naming_choices(prefix: str = "") -> Iterator[None]:
     except AmbiguousError as error:
         choices = "; ".join(f"{value} for {meaning}" for value, meaning in error.choices.items())
         raise CaptchaError(f"{error} Choose with --{prefix}{error.name}: {choices}.") from error
+
+
+def _warn(loss: Loss) -> None:
+    if loss.questions:
+        click.echo(loss, err=True)
 
 
 def _may_ask(yes: bool) -> bool:

@@ -2,11 +2,12 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 # A web worker loads these only if its dashboard edits the corpus.
 lazy import numpy as np
 
+from captcha_server.corpus.readiness import has_fair_decoy, has_tile
 from captcha_server.corpus.study_pictures import copies_of_study_pictures
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 lazy from captcha_server.corpus.matching import FREE, match_decoys
@@ -14,8 +15,7 @@ lazy from captcha_server.corpus.matching import FREE, match_decoys
 
 def is_bound() -> ColumnElement[bool]:
     """A source that visitors may have seen keeps its decoy: a second would single out its true category."""
-    has_tile = exists().where(tiles.c.source_id == sources.c.id)
-    return (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile
+    return (sources.c.showings > 0) | (sources.c.leased_until > time.time()) | has_tile()
 
 
 def withdraw_study_copies(connection: Connection) -> set[int]:
@@ -31,10 +31,14 @@ def withdraw_study_copies(connection: Connection) -> set[int]:
 def assign_decoys(connection: Connection, corpus: Corpus) -> None:
     """Choose anew for every source that is not yet bound to its decoy. Call it within `changing_pool`."""
     barred = withdraw_study_copies(connection) if corpus is Corpus.OWN else set()
-    bound = is_bound()
+    doubtful = ((sources.c.rejections > 0) & ~has_tile()) | sources.c.set_aside_at.is_not(None)
+    # A new decoy would reset a rejected source's count of tries, and undo `swap_decoy`.
+    bound = is_bound() | doubtful
     rows = connection.execute(
         select(
-            sources.c.id, sources.c.category_id, sources.c.decoy_id, sources.c.thumbnail, bound.label("bound")
+            *sources.c["id", "category_id", "decoy_id", "thumbnail"],
+            bound.label("bound"),
+            doubtful.label("doubtful"),
         )
         .join(categories, categories.c.id == sources.c.category_id)
         .where(categories.c.corpus == corpus)
@@ -54,6 +58,7 @@ def assign_decoys(connection: Connection, corpus: Corpus) -> None:
             for a, b in connection.execute(select(look_alikes))
             if a in number and b in number
         ],
+        np.array([row.doubtful for row in rows], dtype=bool),
     )
     decoys = [None if index == FREE else ids[index] for index in matched]
     changes = [
@@ -64,3 +69,29 @@ def assign_decoys(connection: Connection, corpus: Corpus) -> None:
     if changes:
         update = sources.update().where(sources.c.id == bindparam("source"))
         connection.execute(update.values(decoy_id=bindparam("decoy"), rejections=0), changes)
+
+
+def swap_decoy(connection: Connection, source_id: int) -> bool:
+    """Give a rejected source another decoy, if no visitor can have seen it. Returns whether it got one.
+
+    It swaps with an unbound source of its own category, so that every question keeps its pairs.
+    """
+    this = sources.c.id == source_id
+    unseen = select(*sources.c["category_id", "decoy_id"]).where(this, sources.c.showings == 0, ~has_tile())
+    if not (rejected := connection.execute(unseen).first()):
+        return False
+    free = (sources.c.rejections == 0) & ~is_bound() & has_fair_decoy()
+    other = connection.execute(
+        select(*sources.c["id", "decoy_id"])
+        .where(sources.c.category_id == rejected.category_id, sources.c.decoy_id != rejected.decoy_id, free)
+        .order_by(func.random())
+        .limit(1)
+    ).first()
+    if other is None:
+        return False
+    # Another generator may have leased it meanwhile.
+    still_free = sources.update().where(sources.c.id == other.id, free)
+    if not connection.execute(still_free.values(decoy_id=rejected.decoy_id)).rowcount:
+        return False
+    connection.execute(sources.update().where(this).values(decoy_id=other.decoy_id))
+    return True

@@ -1,7 +1,7 @@
 """Changing the operator's pictures and categories. Whatever a change makes untrue leaves service with it."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from sqlalchemy import ColumnElement, Connection, Engine, bindparam, case, exists, select
 
@@ -19,15 +19,20 @@ from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 from captcha_server.errors import CaptchaError
 
+Watch = Callable[[Connection], AbstractContextManager[object]]
+"""It surrounds an edit inside its transaction, and can undo the edit by raising an error."""
 
-def remove_sources(engine: Engine, category: str, names: Sequence[str] = ()) -> int:
+
+def remove_sources(
+    engine: Engine, category: str, names: Sequence[str] = (), watch: Watch = nullcontext
+) -> int:
     """Remove the named pictures of a category, or all of it, with their tiles. Returns how many."""
-    with editing(engine) as connection:
+    with editing(engine, watch) as connection:
         return connection.execute(sources.delete().where(named_sources(connection, category, names))).rowcount
 
 
-def remove_where(engine: Engine, chosen: ColumnElement[bool]) -> int:
-    with editing(engine) as connection:
+def remove_where(engine: Engine, chosen: ColumnElement[bool], watch: Watch = nullcontext) -> int:
+    with editing(engine, watch) as connection:
         delete = sources.delete().where(chosen, in_corpus(Corpus.OWN, Corpus.UNSORTED))
         return connection.execute(delete).rowcount + delete_study_pictures(connection, chosen)
 
@@ -59,8 +64,8 @@ def confirm_suggestions(engine: Engine, chosen: ColumnElement[bool]) -> int:
         return _move_under_own_names(connection, chosen & sources.c.confidence.is_not(None), Corpus.OWN)
 
 
-def set_aside_for_studies(engine: Engine, chosen: ColumnElement[bool]) -> int:
-    with editing(engine) as connection:
+def set_aside_for_studies(engine: Engine, chosen: ColumnElement[bool], watch: Watch = nullcontext) -> int:
+    with editing(engine, watch) as connection:
         return _move_under_own_names(connection, chosen & in_corpus(Corpus.OWN), Corpus.STUDY)
 
 
@@ -84,9 +89,9 @@ def rename_category(engine: Engine, category_id: int, name: str) -> None:
         connection.execute(categories.update().where(_own(category_id)).values(name=name, key=name_key(name)))
 
 
-def merge_category(engine: Engine, category_id: int, into: int) -> None:
+def merge_category(engine: Engine, category_id: int, into: int, watch: Watch = nullcontext) -> None:
     """Tiles stay, but for those that the merge leaves with their own category or a look-alike as decoy."""
-    with editing(engine) as connection:
+    with editing(engine, watch) as connection:
         if len(connection.execute(select(categories).where(_own(category_id) | _own(into))).all()) != 2:
             raise CaptchaError("Choose another of your categories to merge into.")
         for column in (sources.c.category_id, sources.c.decoy_id):
@@ -100,15 +105,18 @@ def merge_category(engine: Engine, category_id: int, into: int) -> None:
         )
 
 
-def mark_look_alikes(engine: Engine, category_id: int, others: Collection[int]) -> None:
+def mark_look_alikes(
+    engine: Engine, category_id: int, others: Collection[int], watch: Watch = nullcontext
+) -> None:
     """Categories that people could confuse with this one, and so are never its decoy nor it theirs."""
-    with editing(engine) as connection:
+    with editing(engine, watch) as connection:
         _store_look_alikes(connection, category_id, others)
 
 
 @contextmanager
-def editing(engine: Engine) -> Iterator[Connection]:
-    with changing_pool(engine) as connection:
+def editing(engine: Engine, watch: Watch = nullcontext) -> Iterator[Connection]:
+    """A transaction that changes pictures or categories, and then puts their decoys right."""
+    with changing_pool(engine) as connection, watch(connection):
         yield connection
         _withdraw_decoys(connection)
         for corpus in (Corpus.OWN, Corpus.STUDY):

@@ -6,6 +6,7 @@ Cameras reuse file names, so a name alone never moves a picture that already has
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import batched, islice
@@ -15,7 +16,7 @@ from urllib.parse import unquote
 from sqlalchemy import Connection, Engine, bindparam, exists, select
 
 from captcha_server.corpus.categories import in_corpus
-from captcha_server.corpus.editing import editing, relabel
+from captcha_server.corpus.editing import Watch, editing, relabel
 from captcha_server.corpus.entries import SUFFIXES
 from captcha_server.corpus.label_files import Labels, read_labels
 from captcha_server.corpus.names import name_fault, name_key
@@ -119,12 +120,19 @@ def import_labels(
     return _apply(engine, labels, unsorted, own, "pictures")
 
 
-def label_imported(engine: Engine, labels: Labels, files: Sequence[LooseFile]) -> LabelReport:
+def label_imported(engine: Engine, labels: Labels, files: Sequence[LooseFile], watch: Watch) -> LabelReport:
     """Apply labels to the files that were imported with them. Each leads to a picture by its content."""
-    return _apply(engine, labels, FileIndex(files), FileIndex([]), "files of this import")
+    return _apply(engine, labels, FileIndex(files), FileIndex([]), "files of this import", watch)
 
 
-def _apply(engine: Engine, labels: Labels, movable: FileIndex, fixed: FileIndex, noun: str) -> LabelReport:
+def _apply(
+    engine: Engine,
+    labels: Labels,
+    movable: FileIndex,
+    fixed: FileIndex,
+    noun: str,
+    watch: Watch = nullcontext,
+) -> LabelReport:
     query = select(sources.c.id, categories.c.name).join(categories, categories.c.id == sources.c.category_id)
     with engine.connect() as connection:
         present = dict(connection.execute(query.where(in_corpus(Corpus.OWN, Corpus.UNSORTED))).all())
@@ -159,7 +167,7 @@ def _apply(engine: Engine, labels: Labels, movable: FileIndex, fixed: FileIndex,
         else:
             moves[label].append(source_id)
             report.labelled += 1
-    with editing(engine) as connection:
+    with editing(engine, watch) as connection:
         for label, ids in moves.items():
             for batch in batched(ids, _IDS_A_STATEMENT, strict=False):
                 relabel(connection, sources.c.id.in_(batch), label)

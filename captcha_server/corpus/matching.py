@@ -19,11 +19,16 @@ _PAIRS_AT_ONCE = 600  # The assignment takes cubic time, and choice beyond this 
 
 
 def match_decoys(
-    category: Indices, settled: Indices, thumbnails: Matrix, look_alikes: Sequence[Direction] = ()
+    category: Indices,
+    settled: Indices,
+    thumbnails: Matrix,
+    look_alikes: Sequence[Direction] = (),
+    doubtful: Marks | None = None,
 ) -> Indices:
     """A decoy for each source whose settled decoy is FREE, or FREE still where it finds no partner.
 
     Categories are numbered from 0. One with too few sources for a grid takes no part.
+    The `doubtful` sources may never serve, so any that are left over stand in for them.
     """
     decoy = settled.copy()
     sizes = np.bincount(category)
@@ -37,6 +42,10 @@ def match_decoys(
         fair[direction] = False
     for pairing in (_partner_the_single, _found_first_questions, _pair_the_rest):
         pairing(category, decoy, likeness, eligible, fair)
+    if doubtful is not None and doubtful.any():
+        sure, decoy_of_sure = ~doubtful, decoy[~doubtful]
+        _partner_the_single(category[sure], decoy_of_sure, likeness[sure], eligible, fair)
+        decoy[sure] = decoy_of_sure
     return decoy
 
 
@@ -102,7 +111,7 @@ def _found_first_questions(
 def _pair_the_rest(
     category: Indices, decoy: Indices, likeness: Matrix, eligible: Indices, fair: Marks
 ) -> None:
-    """Deal each category into two halves, and match the halves for the most likeness."""
+    """Split each category into two halves, and match the halves for the most likeness."""
     free = np.flatnonzero((decoy == FREE) & np.isin(category, eligible))
     free = free[np.argsort(category[free], kind="stable")]
     # A pair is worth more than any likeness, and more still where a question is short without it.

@@ -1,5 +1,6 @@
 """Browsing and editing the corpus."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
@@ -9,14 +10,15 @@ from werkzeug import Response
 from captcha_server.corpus import editing
 from captcha_server.corpus.browsing import category_rows, look_alikes_of, near_duplicates, pictures_where
 from captcha_server.corpus.categories import in_corpus, translate_category
-from captcha_server.corpus.names import checked_names
+from captcha_server.corpus.names import checked_names, is_code
 from captcha_server.corpus.readiness import shortage
 from captcha_server.db.schema import Corpus, categories, jobs, source_pictures, sources
 from captcha_server.errors import CaptchaError
+from captcha_server.operations.corpus_status import Loss, UnconfirmedError, corpus_status, watching
 from captcha_server.tasks.jobs import Kind, find_job
 from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.formats import counted
-from captcha_server.web.admin.forms import field, paged, refused_on, row_id
+from captcha_server.web.admin.forms import field, paged, refuse_if_changed, refused_on, row_id
 from captcha_server.web.install import install
 
 blueprint = Blueprint("corpus", __name__)
@@ -27,7 +29,9 @@ _PICTURES_A_PAGE = 96
 def page() -> str:
     with install.engine.connect() as connection:
         listed = {corpus: category_rows(connection, corpus) for corpus in Corpus}
-        return render_template("admin/corpus.html", listed=listed, shortage=shortage(connection))
+        status, lack = corpus_status(connection, install.settings), shortage(connection)
+    codes = [row.name for row in listed[Corpus.OWN] if is_code(row.name)]
+    return render_template("admin/corpus.html", listed=listed, status=status, shortage=lack, codes=codes)
 
 
 @blueprint.get("/pictures/<id:source_id>.png")
@@ -43,8 +47,10 @@ def picture(source_id: int) -> Response:
 def category(category_id: int) -> str:
     with install.engine.connect() as connection:
         alike = look_alikes_of(connection, category_id)
+        status = corpus_status(connection, install.settings).categories.get(category_id)
     query = pictures_where(sources.c.category_id == category_id).order_by(sources.c.name, sources.c.id)
-    return _pictures("category", query, category=_category(category_id), alike=alike)
+    row = _category(category_id)
+    return _pictures("category", query, category=row, alike=alike, status=status, translations=_lines(row))
 
 
 @blueprint.get("/corpus/unsorted")
@@ -75,24 +81,32 @@ def change_category(category_id: int) -> Response:
     if row.corpus != Corpus.OWN and action != "delete":
         abort(400, "Only your own categories can be changed.")
     if action == "rename":
+        refuse_if_changed({"name": row.name})
         with field("name") as name:
             editing.rename_category(engine, category_id, name)
         install.changed(f"Renamed the category {row.name} to {name}.")
     elif action == "merge":
         into = _category(request.form.get("into", 0, row_id))
         with field("into"):
-            editing.merge_category(engine, category_id, into.id)
+            editing.merge_category(
+                engine, category_id, into.id, _watch(f"Merge {row.name} into {into.name}?")
+            )
         install.changed(f"Merged the category {row.name} into {into.name}.")
         return redirect(url_for(".category", category_id=into.id), 303)
     elif action == "translate":
+        refuse_if_changed({"translations": _lines(row)})
         with field("translations") as text:
             translate_category(engine, row.name, _translations(text), replace=True)
         install.changed(f"Changed the translations of {row.name}.")
     elif action == "look-alikes":
-        editing.mark_look_alikes(engine, category_id, request.form.getlist("alike", row_id))
+        with engine.connect() as connection:
+            refuse_if_changed({"alike": look_alikes_of(connection, category_id)})
+        watch = _watch(f"Change the look-alikes of {row.name}?", always=False)
+        editing.mark_look_alikes(engine, category_id, request.form.getlist("alike", row_id), watch)
         install.changed(f"Changed the look-alikes of {row.name}.")
     elif action == "delete-category":
-        removed = editing.remove_where(engine, sources.c.category_id == category_id)
+        watch = _watch(f"Delete the category {row.name} and all its pictures?")
+        removed = editing.remove_where(engine, sources.c.category_id == category_id, watch)
         install.changed(f"Deleted the category {row.name} and its {counted(removed, 'picture')}.")
     else:
         _change_pictures(f" of {row.name}")
@@ -120,25 +134,43 @@ def change_listed(listing: str) -> Response:
     return _back(f".{listing}")
 
 
+@blueprint.errorhandler(UnconfirmedError)
+def _ask_first(error: UnconfirmedError) -> tuple[str, int]:
+    question, loss = error.args
+    return render_template("admin/corpus_confirm.html", question=question, loss=loss), 409
+
+
 def _change_pictures(whose: str = "") -> None:
     engine, action = install.engine, request.form.get("action")
     if not (ids := request.form.getlist("picture", row_id)[:_PICTURES_A_PAGE]):
         raise CaptchaError("Select some pictures first.")
-    chosen = sources.c.id.in_(ids)
+    chosen, these = sources.c.id.in_(ids), counted(len(ids), "picture") + whose
     if action == "move":
-        with field("to") as name, editing.editing(engine) as connection:
+        watch = _watch(f"Relabel {these} as {request.form.get('to')}?", always=False)
+        with field("to") as name, editing.editing(engine, watch) as connection:
             count, text = editing.relabel(connection, chosen, name), f"Relabelled {{}} as {name}."
     elif action == "confirm":
         count, text = editing.confirm_suggestions(engine, chosen), "Confirmed the category of {}."
     elif action == "restore":
         count, text = editing.restore_where(engine, chosen), "Kept {} in service."
     elif action == "study":
-        count, text = editing.set_aside_for_studies(engine, chosen), "Set {} aside for studies."
+        watch = _watch(f"Keep {these} for studies? No site can ever show them again.")
+        count, text = editing.set_aside_for_studies(engine, chosen, watch), "Set {} aside for studies."
     elif action == "delete":
-        count, text = editing.remove_where(engine, chosen), "Deleted {}."
+        count, text = editing.remove_where(engine, chosen, _watch(f"Delete {these}?")), "Deleted {}."
     else:
         abort(400)
     install.changed(text.replace("{}", counted(count, "picture") + whose, 1))
+
+
+def _watch(question: str, *, always: bool = True) -> editing.Watch:
+    """Have an edit confirmed first: always, or else only if visitors would lose a question."""
+
+    def check(loss: Loss) -> None:
+        if always or loss.questions:
+            raise UnconfirmedError(question, loss)
+
+    return nullcontext if "confirmed" in request.form else watching(check)
 
 
 def _pictures(template: str, query: Select[*tuple[Any, ...]], **values: Any) -> str:
@@ -151,6 +183,10 @@ def _category(category_id: int) -> Row[*tuple[Any, ...]]:
     query = select(categories).where(categories.c.id == category_id, categories.c.corpus.in_(Corpus))
     with install.engine.connect() as connection:
         return connection.execute(query).first() or abort(404)
+
+
+def _lines(category: Row[*tuple[Any, ...]]) -> str:
+    return "\n".join(f"{language}={name}" for language, name in category.translations.items())
 
 
 def _translations(text: str) -> dict[str, str]:
