@@ -35,8 +35,8 @@ async function ask(options) {
 async function buyPass(token) {
   try {
     await ask({ method: "POST", body: JSON.stringify({ token }) });
-    const { passed } = await (await ask()).json();
-    if (!passed) return stop("cookies");
+    const { kept } = await (await ask()).json();
+    if (!kept) return stop("cookies");
   } catch {
     say("failed");
     return hcaptcha.reset();

@@ -22,7 +22,7 @@ from captcha_server.challenges.visitors import Visitor
 from captcha_server.errors import cause_of
 from captcha_server.protect.rules import Need, Rules
 
-_MOST_BLOCKS, _SMALLEST_BLOCK = 100, 10
+_MOST_BLOCKS = 100
 _PASSES_REMEMBERED = 20_000  # A pass that is forgotten loses the rest of one block.
 _SHARE_FOR_NEW_PAGES = 0.9
 
@@ -93,7 +93,7 @@ class Passes:
 
     def _take_block(self, ticket: PassTicket, first: int) -> tuple[int, int]:
         """The start and end of the first block from `first` on that no process has taken, or an empty one."""
-        size, start = max(_SMALLEST_BLOCK, math.ceil(ticket.requests / _MOST_BLOCKS)), first
+        size, start = math.ceil(ticket.requests / _MOST_BLOCKS), first
         try:
             with self._engine.begin() as connection:
                 while start < ticket.requests and not spend(connection, _block(ticket, start)):

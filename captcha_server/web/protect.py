@@ -102,9 +102,9 @@ def buy_pass(sitekey: str) -> Response:
 
 
 @blueprint.get(f"{PREFIX}/protect/<sitekey>/pass")
-def has_pass(sitekey: str) -> Response:
+def kept_pass(sitekey: str) -> Response:
     """Tells the page whether the browser kept the cookie."""
-    return json_reply({"passed": _pass_of(_site_and_visitor(sitekey)[1]) is not None})
+    return json_reply({"kept": _cookie_name(sitekey) in request.cookies})
 
 
 @blueprint.get(f"{PREFIX}/static/<path:filename>")

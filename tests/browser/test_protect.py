@@ -43,6 +43,7 @@ def pass_the_grid(page, engine):
 
 
 def visit_through(front, page, engine, reached):
+    assert front.ask("/robots.txt")[0] == 200
     assert "pass-required" in front.ask("/private", "POST", "note=a")[1]
     assert "not sent" in front.ask("/private", "POST", "note=a", Accept="text/html")[1]
     forged = {"X_Forwarded_Uri": "/robots.txt", "X_Forwarded_For": "10.0.0.1", "X_Forwarded_Host": "a.test"}
@@ -65,8 +66,7 @@ def visit_through(front, page, engine, reached):
     [cookie] = page.context.cookies()
     assert (cookie["httpOnly"], cookie["secure"], cookie["sameSite"]) == (True, True, "Lax")
     statuses = [front.ask("/private", Cookie=f"{cookie['name']}={cookie['value']}")[0] for _ in range(45)]
-    assert 20 <= statuses.count(200) <= 38  # A worker that is not asked again keeps the rest of its block.
-    assert set(statuses) == {200, 401}
+    assert statuses == 38 * [200] + 7 * [401]  # The browser used two.
 
 
 def test_each_proxy_guards_the_app(each_database, engine, pool, page, small_app, tmp_path, subtests):
@@ -90,7 +90,7 @@ def test_each_proxy_guards_the_app(each_database, engine, pool, page, small_app,
 
 @pytest.fixture
 def protected(app, engine, pool, small_app, tmp_path):
-    """Call it with a site's options for the address of the app behind nginx, and the sitekey."""
+    """Call it with a site's options for the address of the app behind nginx."""
     with ExitStack() as stack:
 
         def start(**options):
@@ -129,3 +129,29 @@ def test_a_browser_without_scripts_or_cookies_is_told_so(protected, browser, pag
     expect(page.locator("#message")).to_contain_text("needs a cookie")
     expect(page.get_by_role("checkbox")).to_have_count(0)
     expect(page.get_by_role("link")).to_have_attribute("href", "mailto:help@example.com")
+
+
+def test_an_auto_site_passes_unseen_except_where_it_always_asks(protected, page, engine):
+    url = protected(puzzle="auto")
+    page.goto(url + DEEP_LINK)
+    sees_the_app(page, url + DEEP_LINK)
+    assert page.goto(f"{url}/login").status == 401
+    pass_the_grid(page, engine)
+    sees_the_app(page, f"{url}/login")
+
+
+def test_a_pass_that_is_not_accepted_makes_no_loop(protected, page):
+    def lose_the_cookie(route):
+        reply = route.fetch()
+        if route.request.method == "GET":
+            page.context.clear_cookies()
+        route.fulfill(response=reply)
+
+    url = protected(puzzle="auto")
+    page.route("**/pass", lose_the_cookie)
+    page.goto(url)
+    expect(page.locator("#message")).to_contain_text("asked again")
+    expect(page.get_by_role("checkbox")).to_have_attribute("aria-busy", "false")
+    page.unroute("**/pass")
+    page.get_by_role("checkbox").click()
+    sees_the_app(page, f"{url}/")

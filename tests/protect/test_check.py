@@ -100,12 +100,12 @@ def test_the_end_of_a_pass_is_kept_for_pages_that_are_open(proxy, engine, advanc
 
 
 def test_workers_share_a_pass_exactly_and_write_once_a_block(each_database, settings, engine, proxy, visit):
-    change_rules(engine, proxy.sitekey, requests=205)
+    change_rules(engine, proxy.sitekey, requests=402)
     proxy.buy()
     workers, count = [proxy, Proxy(create_app(settings), visit)], select(func.count()).select_from(spent)
     workers[1].cookie, [(before,)] = proxy.cookie, rows(engine, count)
-    assert sum(worker.allows() for worker in islice(cycle(workers), 230)) == 205
-    assert rows(engine, count) == [(before + 21,)]
+    assert sum(worker.allows() for worker in islice(cycle(workers), 420)) == 402
+    assert rows(engine, count) == [(before + 81,)]
     assert not Proxy(create_app(settings), visit).allows({"Cookie": proxy.cookie})
 
 

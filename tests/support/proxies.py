@@ -81,7 +81,7 @@ class Front:
 
     def is_up(self):
         with suppress(OSError):
-            return self.ask("/robots.txt")[0] == 200
+            return self.ask("/.captcha/static/protect.css")[0] == 200
 
 
 @contextmanager
