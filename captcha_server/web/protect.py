@@ -15,7 +15,6 @@ import msgspec
 from flask import Blueprint, Flask, Response, current_app, render_template, request
 from sqlalchemy import Engine
 from werkzeug.exceptions import HTTPException
-from werkzeug.http import parse_cookie
 from werkzeug.local import LocalProxy
 
 from captcha_server.challenges.refusals import Reason, RefusedError
@@ -166,7 +165,7 @@ def _cookie_name(sitekey: str) -> str:
 
 
 def _pass_of(visitor: Visitor) -> PassTicket | None:
-    cookies = parse_cookie(request.environ).getlist(_cookie_name(visitor.sitekey))  # Quicker than Flask's.
+    cookies = request.cookies.getlist(_cookie_name(visitor.sitekey))
     return next(filter(None, (_state.passes.open(visitor, cookie) for cookie in cookies)), None)
 
 

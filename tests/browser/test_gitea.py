@@ -63,6 +63,7 @@ def test_gitea_takes_the_widget_by_its_settings_and_git_passes_the_proxy(
             register("ada")
             expect(page.get_by_text("Account was successfully created")).to_be_visible()
 
+            page.goto("about:blank")  # Or a request in the background would choose where signing in leads.
             page.context.clear_cookies()
             page.goto(f"{url}/user/login")
             page.fill("#user_name", "ada")
