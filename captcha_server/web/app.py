@@ -1,5 +1,6 @@
 """The application factory."""
 
+from collections.abc import Callable
 from typing import Any
 
 from flask import Flask, Response, current_app, jsonify, request
@@ -31,6 +32,10 @@ _POLICY = (
 class App(Flask):
     def url_for(self, /, endpoint: str, **values: Any) -> str:
         return from_here(super().url_for(endpoint, **values))
+
+    def ensure_sync(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """No view or hook is a coroutine, and checking each one at every request is slow."""
+        return func
 
     def dispatch_request(self) -> ResponseReturnValue:
         """The dashboard imports pictures and works out statistics, and visitors must not wait for that."""
@@ -80,10 +85,14 @@ def _read_small_body() -> None:
 
 
 def _add_safe_headers(response: Response) -> Response:
-    response.headers.setdefault("Cache-Control", "no-store")
-    response.headers.setdefault("Content-Security-Policy", _POLICY)
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    if response.mimetype == "text/javascript":  # Other origins load the loader and its languages.
+    given = dict(list(response.headers))  # Asking the headers for one that they lack is slow.
+    response.headers.add("X-Content-Type-Options", "nosniff")
+    if "Cache-Control" not in given:
+        response.headers.add("Cache-Control", "no-store")
+    kind = given.get("Content-Type", "")
+    if "Content-Security-Policy" not in given and kind != "application/json":
+        response.headers.add("Content-Security-Policy", _POLICY)
+    if kind.startswith("text/javascript"):  # Other origins load the loader and its languages.
         response.access_control_allow_origin = "*"
     return response
 
