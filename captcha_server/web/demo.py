@@ -11,7 +11,47 @@ from captcha_server.web.install import install
 from captcha_server.web.protocols import HCAPTCHA
 from captcha_server.web.siteverify import refusal_reply, success_reply
 
+LANGUAGES = {
+    "en": "English",
+    "de": "Deutsch",
+    "es": "Español",
+    "fr": "Français",
+    "it": "Italiano",
+    "pt": "Português",
+    "tr": "Türkçe",
+    "ru": "Русский",
+    "ar": "العربية",
+    "he": "עברית",
+    "hi": "हिन्दी",
+    "ja": "日本語",
+    "ko": "한국어",
+    "zh": "中文",
+}
+_OPTIONS = {
+    "language": LANGUAGES,
+    "theme": {"light": "Light", "dark": "Dark", "auto": "As the device"},
+    "size": {"normal": "Normal", "compact": "Compact", "flexible": "Flexible"},
+    "mode": {"checkbox": "Checkbox", "invisible": "Invisible"},
+}
+
 blueprint = Blueprint("demo", __name__)
+
+
+def _page(verdict: object = None) -> str:
+    """Each option is as the visitor chose it, or else the browser's language or the first on its list."""
+    chosen = {name: next(iter(values)) for name, values in _OPTIONS.items()}
+    spoken = (tag.partition("-")[0] for tag in request.accept_languages.values())
+    chosen["language"] = next((code for code in spoken if code in LANGUAGES), "en")
+    chosen |= {name: value for name, value in request.values.items() if value in _OPTIONS.get(name, ())}
+    return render_template(
+        "demo.html",
+        sitekey=DEMO_SITE.sitekey,
+        ready=install.flow.has_pictures(DEMO_SITE),
+        options=_OPTIONS,
+        chosen=chosen,
+        name=request.form.get("name", ""),
+        verdict=verdict,
+    )
 
 
 @blueprint.get("/")
@@ -21,7 +61,7 @@ def home() -> Response:
 
 @blueprint.get("/demo")
 def form() -> str:
-    return render_template("demo.html", sitekey=DEMO_SITE.sitekey, ready=install.flow.has_pictures(DEMO_SITE))
+    return _page()
 
 
 @blueprint.get("/demo/progress")
@@ -36,4 +76,4 @@ def submit() -> str:
         verdict = success_reply(token, HCAPTCHA)
     except RefusedError as error:
         verdict = refusal_reply(error.reason, HCAPTCHA)
-    return render_template("demo_result.html", verdict=verdict, name=request.form.get("name", ""))
+    return _page(verdict)

@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template import RequestContext, Template
 from django.urls import path
 from django_recaptcha.fields import ReCaptchaField
-from django_recaptcha.widgets import ReCaptchaV2Invisible
+from django_recaptcha.widgets import ReCaptchaV2Invisible, ReCaptchaV3
 from hcaptcha.fields import hCaptchaField
 from turnstile.fields import TurnstileField
 
@@ -22,6 +22,12 @@ class WithInvisibleRecaptcha(forms.Form):
     captcha = ReCaptchaField(widget=ReCaptchaV2Invisible)
 
 
+class WithRecaptchaV3(forms.Form):
+    """The site needs `--puzzle auto`."""
+
+    captcha = ReCaptchaField(widget=ReCaptchaV3(action="signup", required_score=0.5))
+
+
 class WithTurnstile(forms.Form):
     captcha = TurnstileField()
 
@@ -36,5 +42,6 @@ urlpatterns = [
     path("", sign_up, {"form": WithHcaptcha}),
     path("recaptcha", sign_up, {"form": WithRecaptcha}),
     path("invisible", sign_up, {"form": WithInvisibleRecaptcha}),
+    path("v3", sign_up, {"form": WithRecaptchaV3}),
     path("turnstile", sign_up, {"form": WithTurnstile}),
 ]

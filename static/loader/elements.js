@@ -11,7 +11,7 @@ export const THEME = {
   radius: "8px",
 };
 const themed = (name) => `var(--captcha-${name}, ${THEME[name]})`;
-// Important rules in a shadow root outrank the page's own.
+// Important rules in a shadow root outrank the page's own. A frame is transparent only in its document's colour scheme.
 const STYLE = `
   :host { all: initial !important; display: block !important }
   :host([hidden]), :host::before, :host::after { display: none !important }
@@ -34,7 +34,7 @@ const STYLE = `
     line-height: 15px; pointer-events: none }
   dialog, iframe { width: 100%; height: 100%; max-width: none; max-height: none; margin: 0; border: 0;
     padding: 0; background: none }
-  dialog { overflow: hidden }
+  dialog { overflow: hidden; color-scheme: light }
   dialog::backdrop { background: #0b0e14a6 }
   @keyframes spin { to { rotate: 1turn } }
   @media (prefers-reduced-motion) { button::before { animation: none !important } }`;

@@ -110,7 +110,8 @@ export class Widget {
     return {
       asking,
       ...this.languages,
-      scheme: this.scheme,
+      // In a frame, browsers may report the page's colour scheme in place of the device's.
+      scheme: this.scheme === "light dark" && matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : this.scheme,
       look: Object.keys(THEME).map((name) => [name, style.getPropertyValue(`--captcha-${name}`) || THEME[name]]),
       quiet: this.quiet,
       declineFree: this.option("puzzle") === "always",

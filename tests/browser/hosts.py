@@ -94,14 +94,12 @@ class Person:
         expect(checkbox or self.checkbox).to_be_checked()
 
 
-class Host(Person):
-    """Its policy admits our script and our frame, and nothing else."""
+class Site:
+    """A site's pages and its backend. A strict policy admits our script and our frame, and nothing else."""
 
-    def __init__(self, page, engine, app, server, sitekey, secret):
-        super().__init__(page, engine)
+    def __init__(self, app, server, sitekey, secret):
         self.app, self.server, self.sitekey, self.secret = app, server, sitekey, secret
-        self.headers, self.other_pages = {}, {}
-        page.add_init_script(LISTENERS)
+        self.strict, self.headers, self.other_pages = True, {}, {}
 
     def serve(self, environ, start_response):
         origin = self.server.removesuffix("/behind/proxy")
@@ -130,6 +128,18 @@ class Host(Person):
         start = "<!doctype html><html lang=en><title>A</title><meta name=viewport content=width=device-width>"
         return f"{start}{head}{script}<main><h1>Site</h1>{self.widget() if body is None else body}</main>"
 
+    def verdict(self, token, path="/siteverify"):
+        return self.app.test_client().post(path, data={"secret": self.secret, "response": token}).json
+
+
+class Host(Person, Site):
+    """A person at a site, whose page notes each callback."""
+
+    def __init__(self, page, engine, *site):
+        Person.__init__(self, page, engine)
+        Site.__init__(self, *site)
+        page.add_init_script(LISTENERS)
+
     def open(self, *parts, strict=True, **options):
         self.html, self.strict = self.document(*parts, **options), strict
         self.page.goto(self.address)
@@ -143,9 +153,6 @@ class Host(Person):
                 return values
             self.page.wait_for_timeout(50)
         raise AssertionError(f"{name} was never called")
-
-    def verdict(self, token, path="/siteverify"):
-        return self.app.test_client().post(path, data={"secret": self.secret, "response": token}).json
 
 
 _RUN_AXE = """async () => {

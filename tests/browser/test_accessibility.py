@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from captcha_server.challenges.sites import change_site
 from captcha_server.resources import STATIC
+from captcha_server.web import demo
 from tests.browser.hosts import HOSTILE, axe_findings
 
 
@@ -119,6 +120,9 @@ def test_the_automatic_theme_follows_the_device(host, page):
     for scheme, colour in (("dark", "rgb(27, 32, 41)"), ("light", "rgb(255, 255, 255)")):
         page.emulate_media(color_scheme=scheme)
         expect(host.checkbox).to_have_css("background-color", colour)
+        host.checkbox.click()
+        expect(host.frame.locator("main")).to_have_css("background-color", colour)
+        page.evaluate("hcaptcha.close()")
 
 
 def test_a_right_to_left_language_loads_on_demand_with_its_category_names(host, page, cli):
@@ -141,6 +145,7 @@ def test_every_language_has_every_word():
     }
     loader = (STATIC / "loader/language.js").read_text()
     assert sorted(languages) == re.search(r'LANGUAGES = "(.*?)"', loader)[1].split()
+    assert sorted(demo.LANGUAGES) == sorted(languages)
     needed = {*languages.pop("en"), *re.findall(r"(\w+): ", re.search(r"ENGLISH = (.*?);", loader, re.S)[1])}
     for code, words in languages.items():
         assert (set(words) - {"direction"}, words["language"]) == (needed, code)

@@ -147,8 +147,8 @@ def test_the_whole_grid_fits_a_phone_upright_and_sideways(host, page):
 
 def test_typed_text_survives_sending_and_going_back(host, page):
     host.other_pages["/sent"] = "Sent"
-    form = f'<form method=post action="/sent"><textarea name=message></textarea>{host.widget()}<button>Send</button></form>'
-    host.open(form, loading="async")
+    fields = f"<textarea name=message></textarea>{host.widget()}<button>Send</button>"
+    host.open(f'<form method=post action="/sent">{fields}</form>', loading="async")
     page.locator("[name=message]").fill("A long letter")
     host.solve()
     token = page.locator(FIELD).input_value()

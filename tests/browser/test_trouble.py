@@ -8,7 +8,7 @@ from tests.browser.hosts import HOSTILE
 
 
 def lose_first_reply(host, path):
-    """The server acts on the first request, and its reply never arrives. Returns the bodies that were sent."""
+    """The server acts on the first request, and its reply never arrives. Returns the bodies sent."""
     bodies = []
 
     def lose(route):
