@@ -41,8 +41,8 @@ class Classifier(nn.Module):
         if channels not in _MODES:
             raise ValueError(f"it takes {channels} channels, and a picture has 1 or 3")
         self.model, self.names, self.size, self.mode = model, names, (height, width), _MODES[channels]
-        self.register_buffer("mean", torch.tensor(config["mean"]).view(1, -1, 1, 1))
-        self.register_buffer("std", torch.tensor(config["std"]).view(1, -1, 1, 1))
+        self.register_buffer("mean", torch.tensor(config["mean"]).float().view(1, -1, 1, 1))
+        self.register_buffer("std", torch.tensor(config["std"]).float().view(1, -1, 1, 1))
         self._crops = config["crop_pct"] != 1
         self._transform = create_transform(**config)
         self._frame_picture = Compose(self._transform.transforms[:-2])
@@ -163,7 +163,8 @@ def hub_name(name: str) -> str:
 def _tensor_framing(config: dict[str, Any]) -> Compose:
     """timm's resize and crop in a form that has a gradient. PyTorch has only two smooth interpolations."""
     interpolation = "bicubic" if config["interpolation"] in ("bicubic", "lanczos") else "bilinear"
-    steps = create_transform(**config | {"interpolation": interpolation}).transforms[:-2]
+    config = config | {"interpolation": interpolation}
+    steps = create_transform(**config).transforms[:-2]
     if config["crop_mode"] == "border":
         steps[-1].fill = 0
     return Compose(steps)

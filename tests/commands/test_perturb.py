@@ -1,6 +1,10 @@
 """What `perturb` saves is checked by a stock timm model that shares no code with it."""
 
 import json
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +17,7 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 from tests.support.pictures import difference
 
+ROOT = Path(__file__).parents[2]
 MODEL = "resnet18.a1_in1k"
 PHOTO = Path(skimage.data_dir, "chelsea.png")
 
@@ -146,3 +151,31 @@ def test_bad_input_is_refused_before_anything_is_written(cat, perturb, tmp_path)
         assert cause in perturb(cat, *arguments, fails=True).stderr
     assert cat.read_bytes() == original
     assert not (tmp_path / "out").exists()
+
+
+def test_the_docs_show_the_table_of_attacks(cli):
+    table = cli("perturb", "--list-attacks").stdout
+    assert table in (ROOT / "docs/attacks.md").read_text(), "Paste in the output of perturb --list-attacks."
+
+
+def test_the_attack_that_the_docs_add_reaches_flags_and_presets_without_loading_torch(tmp_path):
+    package = shutil.copytree(ROOT / "captcha_server", tmp_path / "captcha_server") / "adversarial/attacks"
+    section = (ROOT / "docs/attacks.md").read_text().partition("## Adding an attack")[2]
+    file, line = re.findall(r"```python\n(.*?)```", section, re.S)
+    (package / "pgd.py").write_text(file)
+    table = (package / "__init__.py").read_text()
+    (package / "__init__.py").write_text(
+        table.replace("from captcha_server", f"{line}from captcha_server", 1)
+    )
+    program = """
+import sys
+from captcha_server.cli.perturb import perturb as command
+from captcha_server.recipes import PRESETS, settings_of
+assert "step_share" in {flag.name for flag in command.params} & set(settings_of(PRESETS["pgd"]))
+assert "torch" not in sys.modules
+import torch
+from captcha_server.adversarial.perturbing import perturb
+outcome = perturb(lambda images: images.mean((2, 3)), torch.rand(2, 3, 8, 8), "pgd", step_share=0.5)
+assert outcome.fooled.all()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -1,20 +1,18 @@
 import csv
 import io
-import random
 import tarfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import timm
 import torch
 from PIL import Image
-from timm.models._hub import save_for_hf
 
-from captcha_server.adversarial.classifiers import load_classifier
-from captcha_server.adversarial.tensors import to_images
-from captcha_server.corpus.starter import render
-from captcha_server.reproduction import enhancement, robustness, small_networks
+from captcha_server.adversarial.classifiers import Classifier
+from captcha_server.adversarial.tensors import to_images, to_pictures
+from captcha_server.recipes import PERTURBATIONS, vary
+from captcha_server.reproduction import cw_iterates, cw_readings, enhancement, robustness, small_networks
+from tests.support.classifiers import pictures, small_convnet
 from tests.support.pictures import encoded, picture
 
 CPU = torch.device("cpu")
@@ -40,25 +38,27 @@ def interrupt_after(monkeypatch, owner, name, calls):
 
 
 def test_enhancement_resumes_and_writes_all_63_cells(cli, tmp_path, monkeypatch):
-    """One pretrained network at 32 px stands in for the three, which take minutes a picture."""
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    model.pretrained_cfg["input_size"] = (3, 32, 32)
-    save_for_hf(model, tmp_path / "model", safe_serialization=True)
+    """One tiny network stands in for the three, which take minutes a picture."""
+    model = small_convnet()
+    model.pretrained_cfg = {"input_size": (3, 12, 12), "mean": (0, 0, 0), "std": (1, 1, 1)}
+    classifier = Classifier(model, [])
+    monkeypatch.setattr(enhancement, "load_classifier", lambda *_, **__: classifier)
     for name in enhancement.NETWORKS:
-        monkeypatch.setitem(enhancement.NETWORKS, name, str(tmp_path / "model"))
-    classifier = load_classifier(str(tmp_path / "model"), CPU)
+        monkeypatch.setitem(enhancement.NETWORKS, name, "tiny")
+    monkeypatch.setattr(cw_iterates, "SETTINGS", cw_iterates.Settings(iterations=12, runs=3))
     (tmp_path / "nips2017/images").mkdir(parents=True)
     lines = ["ImageId,TrueLabel", "absent,1"]
-    for index, image in enumerate(render("apple", random.Random(0), 3)):
-        image.resize((32, 32)).save(path := tmp_path / f"nips2017/images/{index}.png")
-        label = classifier(to_images([Image.open(path)], CPU)).argmax().item()
+    for index, image in enumerate(to_pictures(pictures(3))):
+        image.save(tmp_path / f"nips2017/images/{index}.png")
+        label = classifier(to_images([image], CPU)).argmax().item()
         lines.append(f"{index},{label + 1 + (index == 2)}")
     (tmp_path / "nips2017/images.csv").write_text("\n".join(lines))
     command = "reproduce", "enhancement", "--data", tmp_path, "--out", tmp_path / "out", "--pictures", 3
     batches = interrupt_after(monkeypatch, enhancement, "_measure_batch", calls=1)
     cli(*command, fails=True)
     assert "the paper reports 22%" in cli(*command).stdout
-    assert len(batches) == 4
+    assert batches[1][1:] == batches[2][1:], "The interrupted piece is the first to run again."
+    assert len({repr(batch[1:]) for batch in batches}) == len(batches) - 1
 
     cells = [row for row in table(tmp_path / "out/table1.csv") if row["paper_l2"]]
     assert len(cells) == 63
@@ -68,7 +68,11 @@ def test_enhancement_resumes_and_writes_all_63_cells(cli, tmp_path, monkeypatch)
     l2 = np.array([float(row["l2"]) for row in cells]).reshape(7, 9)
     reduction = 100 * (1 - l2[1:].min(0) / l2[0]).mean()
     assert float(means["the paper's method"]["l2_reduction"]) == pytest.approx(reduction, abs=0.5)
-    assert all(Image.open(tmp_path / f"out/figure{number}.png").width > 100 for number in (1, 2, 3))
+    colour = np.array([float(row["colour_noise"]) for row in cells]).reshape(7, 9)
+    assert (colour[-1] < 0.2 * colour[0]).all()
+    assert len(table(tmp_path / "out/cw_readings.csv")) == len(cw_readings.READINGS)
+    assert {row["noise"] for row in table(tmp_path / "out/rescaled.csv")} >= {"cw 1", "cw 50", "mim"}
+    assert all(Image.open(tmp_path / f"out/figure{number}.png").width > 48 for number in (1, 2, 3))
 
 
 @pytest.fixture
@@ -99,6 +103,9 @@ def toy_data(tmp_path):
 def test_robustness_trains_once_and_writes_its_tables(cli, toy_data, monkeypatch):
     for name, design in small_networks.DESIGNS.items():  # Narrow networks keep this quick.
         monkeypatch.setitem(small_networks.DESIGNS, name, replace(design, filters=4, hidden=32))
+    for name in ("greedy", "ifgsm", "jsma"):
+        faster = {"steps": 80} | ({"pixels": 60} if name == "jsma" else {"delta": 12})
+        monkeypatch.setitem(PERTURBATIONS, name, vary(PERTURBATIONS[name], faster))
     options = "--data", toy_data, "--epochs", 25
     steps = interrupt_after(monkeypatch, small_networks, "cross_entropy", calls=4)
     cli("reproduce", "train", *options, fails=True)

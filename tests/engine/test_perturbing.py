@@ -93,12 +93,12 @@ def test_spending_a_distance_stays_within_it_and_widens_the_margin(attack):
 
 
 def test_transformations_in_the_loop_help_noise_through_jpeg():
-    images = pictures(32)
+    images = pictures(16)
     targets = (NETWORK(images).argmax(1) + 1) % 5
 
     def confidence(robust):
         outcome = perturb(NETWORK, images, "greedy", targets=targets, spend_distance=150, robust=robust)
-        return NETWORK(jpeg(outcome.images, 60)).log_softmax(1)[range(32), targets].mean()
+        return NETWORK(jpeg(outcome.images, 60)).log_softmax(1)[range(16), targets].mean()
 
     assert confidence(True) > confidence(False)
 

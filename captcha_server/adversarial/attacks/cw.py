@@ -4,6 +4,7 @@ from typing import Annotated
 
 import torch
 from msgspec import Meta
+from torch import Tensor
 
 from captcha_server.adversarial.attacks.settings import Attack, Constant, Steps
 from captcha_server.adversarial.tensors import Images, Noise, Objective, box
@@ -15,7 +16,7 @@ def carlini_wagner(
     epsilon: float,
     *,
     steps: int,
-    constant: float,
+    constant: float | Tensor,
     rate: float,
     confidence: float,
 ) -> Noise:
@@ -34,7 +35,7 @@ def carlini_wagner(
             attempt = noise()
             score, loss = objective(images + attempt), attempt.square().sum()
             if (score <= confidence).any():  # Most steps only shrink a success, and need no backward pass.
-                loss = loss - constant * score.clamp(max=confidence).sum()
+                loss = loss - (constant * score.clamp(max=confidence)).sum()
         (latent.grad,) = torch.autograd.grad(loss, latent)
         optimiser.step()
     return noise().detach()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -108,23 +107,24 @@ def _iteration_schedule(problem: Problem, attack: Cw) -> Schedule:
             for row, attempts in zip(rows, runs, strict=True):
                 found[row] = attempts[::-1]
 
-    @cache
-    def overshoots(row: int, rate: float) -> list[Noise]:
-        part = problem[torch.tensor([row], device=device)]
-        settings = {"steps": _OVERSHOOTS, "rate": rate, "constant": 1e4, "confidence": torch.inf}
-        return successful_attempts(part, bind(attack), ever_closer=False, **settings)[0]
+    overshot = [0] * len(problem)
 
-    def at(row: int, strength: int) -> Noise:
-        if strength <= len(found[row]):
-            return found[row][strength - 1]
-        run, place = divmod(strength - len(found[row]) - 1, _OVERSHOOTS)
-        noises = overshoots(row, attack.rate * 4**run) or [torch.zeros_like(problem.images[0])]
-        return noises[min(place, len(noises) - 1)]
+    def overshoot(rows: list[int], run: int) -> None:
+        """Add exactly `_OVERSHOOTS` attempts to each row's list."""
+        part, rate = problem[torch.tensor(rows, device=device)], attack.rate * 4**run
+        settings = {"steps": _OVERSHOOTS, "rate": rate, "constant": 1e4, "confidence": torch.inf}
+        runs = successful_attempts(part, bind(attack), ever_closer=False, **settings)
+        for row, attempts in zip(rows, runs, strict=True):
+            last = attempts[-1] if attempts else torch.zeros_like(problem.images[0])
+            found[row] += attempts + [last] * (_OVERSHOOTS - len(attempts))
+            overshot[row] += 1
 
     def noise(rows: Tensor, strengths: Tensor) -> Noise:
-        return torch.stack(
-            [at(row, strength) for row, strength in zip(rows.tolist(), strengths.tolist(), strict=True)]
-        )
+        wanted = list(zip(rows.tolist(), strengths.tolist(), strict=True))
+        while short := [row for row, strength in wanted if strength > len(found[row])]:
+            run = min(overshot[row] for row in short)
+            overshoot([row for row in short if overshot[row] == run], run)
+        return torch.stack([found[row][strength - 1] for row, strength in wanted])
 
     start = torch.tensor([max(1, len(noises)) for noises in found], device=device)
     return Schedule(noise, start, stride=_OVERSHOOTS // 2, top=int(start.max()) + 4 * _OVERSHOOTS)
