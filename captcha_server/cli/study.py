@@ -47,7 +47,6 @@ def quick(sitekey: str | None, address: str) -> None:
                     bar(share)
 
             prepare(JobContext(engine, settings, Generator(engine, settings), progress), found.id)
-    records.set_open(engine, found.id, True)
     link = f"{address.rstrip('/')}/study/{found.slug}"
     qr_code(link).terminal(code := io.StringIO(), compact=True)
     click.echo(f"{code.getvalue()}Study {found.id} is open while `serve` runs: {link}")

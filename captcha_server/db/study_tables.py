@@ -16,6 +16,7 @@ studies = Table(
     required("design", JSON),
     optional_json("plan"),
     optional_json("solver_rates"),
+    Column("opens_itself", Boolean),
     sqlite_autoincrement=True,
 )
 

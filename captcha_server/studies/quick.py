@@ -12,17 +12,32 @@ from captcha_server.pool.recipe_book import active_recipe, list_recipes
 from captcha_server.pool.serving import servable
 from captcha_server.pool.supplies import OWN, serving_supply
 from captcha_server.studies.design import Design
-from captcha_server.studies.records import Stage, Study, create_study, list_studies, numbered_study, plan_now
+from captcha_server.studies.records import (
+    Stage,
+    Study,
+    create_study,
+    list_studies,
+    numbered_study,
+    open_when_ready,
+    plan_now,
+)
 from captcha_server.studies.templates import five_minute_check
 
 
 def quick_study(engine: Engine, sitekey: str | None = None) -> Study:
-    """Create the check for a site, or for the oldest one. An equal check that has not closed is reused."""
-    design = _design_for(engine, sitekey)
+    """Start the check for a site, or for the oldest one. It opens once the caller has its stimuli made."""
+    study_id = _found_or_created(engine, _design_for(engine, sitekey))
+    open_when_ready(engine, study_id)
+    with engine.connect() as connection:
+        return numbered_study(connection, study_id)
+
+
+def _found_or_created(engine: Engine, design: Design) -> int:
+    """An equal check that has not closed is used again."""
     with engine.connect() as connection:
         for study in list_studies(connection):
             if study.stage != Stage.CLOSED and replace(study.design, seed=design.seed) == design:
-                return study
+                return study.id
         try:
             plan_now(connection, design)
         except SettingError as error:
@@ -32,9 +47,7 @@ def quick_study(engine: Engine, sitekey: str | None = None) -> Study:
                 "categories: under Corpus, open a category, tick pictures and press Set aside for studies. "
                 f"{error}"
             ) from error
-    study_id = create_study(engine, design)
-    with engine.connect() as connection:
-        return numbered_study(connection, study_id)
+    return create_study(engine, design)
 
 
 def _design_for(engine: Engine, sitekey: str | None) -> Design:

@@ -34,6 +34,8 @@ class Study(NamedTuple):
     plan: Plan | None
     solver_rates: list[Rate] | None
     """By condition."""
+    opens_itself: bool | None
+    """Whether it opens the moment that its stimuli are made. Editing the design turns that off."""
 
     @property
     def items(self) -> list[Item]:
@@ -139,7 +141,7 @@ def change_design(engine: Engine, study_id: int, design: Design) -> None:
         if study.is_frozen:
             raise CaptchaError("A study's design is frozen once it has opened.")
         design.check_rules()
-        values: dict[str, Any] = {"design": msgspec.to_builtins(design)}
+        values: dict[str, Any] = {"design": msgspec.to_builtins(design), "opens_itself": None}
         if any(getattr(design, name) != getattr(study.design, name) for name in _SHAPING):
             values |= {"stage": Stage.DRAFT, "plan": None, "solver_rates": None}
             connection.execute(stimuli.delete().where(stimuli.c.study_id == study_id))
@@ -160,6 +162,12 @@ def set_open(engine: Engine, study_id: int, is_open: bool) -> None:
         connection.execute(studies.update().where(studies.c.id == study_id).values(stage=stage))
 
 
+def open_when_ready(engine: Engine, study_id: int) -> None:
+    with engine.begin() as connection:
+        check_runnable(connection, locked_study(connection, study_id))
+        connection.execute(studies.update().where(studies.c.id == study_id).values(opens_itself=True))
+
+
 def delete_study(engine: Engine, study_id: int) -> None:
     with engine.begin() as connection:
         if locked_study(connection, study_id).stage == Stage.OPEN:
@@ -168,4 +176,5 @@ def delete_study(engine: Engine, study_id: int) -> None:
 
 
 def _study(row: Row[*tuple[Any, ...]]) -> Study:
-    return msgspec.convert(tuple(row), Study)
+    study = msgspec.convert(tuple(row), Study)
+    return study._replace(stage=Stage.OPEN) if study.opens_itself and study.stage == Stage.READY else study

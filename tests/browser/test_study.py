@@ -8,6 +8,7 @@ from tests.browser.hosts import HOSTILE, axe_findings, running
 from tests.support.operators import PASSWORD, add_operator
 from tests.support.pools import rows
 from tests.support.studies import (
+    make_plain_stimuli,
     open_plain_study,
     read_study,
     ready_study,
@@ -263,13 +264,31 @@ def test_people_take_part_one_after_another_in_one_browser(page, engine, visit_s
     assert people(engine) == [("finished", None), *(("active", code) for code in (None, None, "P 04", "P05"))]
 
 
-def test_no_way_off_the_design_page_drops_edits_silently(page, engine, server):
+@pytest.fixture
+def signed_in(page, engine, server):
     add_operator(engine)
-    ready_study(engine, small_design(corpus="scenes", trials=1))
-    page.goto(f"{server}/admin/studies/1")
+    page.goto(f"{server}/admin/")
     page.get_by_label("Name").fill("ada")
     page.get_by_label("Password").fill(PASSWORD)
     press(page, "Sign in")
+
+
+def test_one_button_on_the_overview_leads_to_a_link_and_its_qr_code(page, engine, server, signed_in):
+    press(page, "Start the five-minute check")
+    expect(page.locator("#stage")).to_contain_text("opens as soon as")
+    make_plain_stimuli(engine, 1)
+    link, code = f"{server}/study/{read_study(engine).slug}", page.get_by_alt_text("The link as a QR code")
+    expect(page.locator("#link")).to_have_text(link)
+    assert (
+        code.evaluate("image => image.decode().then(() => new URL(image.src).searchParams.get('link'))")
+        == link
+    )
+    page.goto(link)
+    expect(page.locator("#consent")).to_contain_text("15 trials")
+
+
+def test_no_way_off_the_design_page_drops_edits_silently(page, engine, server, signed_in):
+    ready_study(engine, small_design(corpus="scenes", trials=1))
     page.goto(f"{server}/admin/studies/1")
     page.get_by_label("Title").fill("Entered")
     page.keyboard.press("Enter")

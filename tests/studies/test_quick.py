@@ -2,17 +2,25 @@ import re
 
 import pytest
 import segno
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from captcha_server.challenges.sites import add_site
+from captcha_server.db.schema import jobs
 from captcha_server.db.study_tables import stimuli
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.recipe_book import activate_recipe, save_recipe
 from captcha_server.recipes import PRESETS
 from captcha_server.studies.quick import quick_study
-from captcha_server.studies.records import set_open
+from captcha_server.studies.records import change_design, set_open
 from tests.support.pools import add_pictures, rows, stock_plain_scenes, stock_without_noise, use_quick_recipe
-from tests.support.studies import Simulated, open_plain_study, read_study, ready_study, set_pictures_aside
+from tests.support.studies import (
+    Simulated,
+    make_plain_stimuli,
+    open_plain_study,
+    read_study,
+    set_pictures_aside,
+)
 
 
 def test_the_check_follows_what_the_site_serves_and_never_shows_its_own_pictures(engine):
@@ -33,12 +41,18 @@ def test_starting_twice_gives_one_study_until_it_is_closed(engine, operator):
     for _ in range(2):
         assert operator.post("studies", quick="").location.endswith("studies/1/results")
     assert read_study(engine, 2) is None
-    ready_study(engine, read_study(engine).design)
-    operator.post("studies", quick="")
-    assert read_study(engine, 2).stage == "open"
-    operator.post("studies/1", action="delete")
-    set_open(engine, 2, False)
-    assert quick_study(engine).id == 3
+    assert [job.order for job in rows(engine, select(jobs).filter_by(state="open"))] == [{"study_id": 1}]
+    assert "opens as soon as" in operator.get("studies/1/results")
+    make_plain_stimuli(engine, 1)
+    assert read_study(engine).stage == quick_study(engine).stage == "open"
+    set_open(engine, 1, False)
+    assert (read_study(engine).stage, quick_study(engine).id) == ("closed", 2)
+
+
+def test_a_check_that_was_edited_waits_to_be_opened(each_database, engine):
+    study = quick_study(engine)
+    change_design(engine, study.id, replace(study.design, consent="Ours"))
+    assert read_study(engine, make_plain_stimuli(engine, study.id)).stage == "ready"
 
 
 def test_the_qr_code_holds_the_link_and_nothing_else(engine, operator):

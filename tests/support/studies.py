@@ -40,7 +40,11 @@ def small_design(**design):
 
 def ready_study(engine, design):
     """Store a study whose stimuli are stand-ins, which need no model."""
-    study_id = records.create_study(engine, design)
+    return make_plain_stimuli(engine, records.create_study(engine, design))
+
+
+def make_plain_stimuli(engine, study_id):
+    design = read_study(engine, study_id).design
     with engine.begin() as connection:
         plan = records.plan_now(connection, design)
         ways, names = design.supply.directions(connection), design.supply.names(connection)

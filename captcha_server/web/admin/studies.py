@@ -68,10 +68,7 @@ def _start_quick_check() -> Response:
     if study.stage == Stage.DRAFT:
         cancel(install.engine, _jobs_of(study.id, Kind.STIMULI))
         install.start(Kind.STIMULI, study_id=study.id)
-    elif study.stage == Stage.READY:
-        records.set_open(install.engine, study.id, True)
-    if study.stage != Stage.OPEN:
-        install.changed(f"Started the five-minute check, as study {study.id}.")
+    install.changed(f"Started the five-minute check, as study {study.id}.")
     return redirect(url_for(".results", study_id=study.id), 303)
 
 
