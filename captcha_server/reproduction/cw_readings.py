@@ -65,7 +65,7 @@ class Reading:
         ]
         baselines: dict[str, list[int | None]] = {
             "searched": [search(own[:, L2], own[:, FOOLED] > 0) for own in plain],
-            "first success": [next(iter(np.flatnonzero(own[:, FOOLED])), None) for own in plain],
+            "first success": [next(map(int, np.flatnonzero(own[:, FOOLED])), None) for own in plain],
             "same iterate": chosen,
         }
         return _picked(plain, baselines[self.baseline]), _picked(shaped, chosen)
