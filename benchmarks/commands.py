@@ -53,25 +53,29 @@ def write_photographs(data: Path, folder: Path, count: int, size: tuple[int, int
 
 
 def importing(data: Path) -> None:
-    for count, size, rounds in ((1000, (320, 240), 3), (10_000, (1024, 768), 3), (100, (4000, 3000), 3)):
-        with tempfile.TemporaryDirectory() as folder:
-            write_photographs(data, photographs := Path(folder, "photographs"), count, size)
-            os.sync()  # Or the first contender shares the machine with their writing.
-            contenders = {
-                "ours": lambda n, given=photographs: command(given.with_name(str(n)), "corpus", "add", given),
-                "again": lambda n, given=photographs: command(
-                    given.with_name(str(n)), "corpus", "add", given
-                ),
-                "Pillow": lambda _, given=photographs: sum(
-                    bool(Image.open(path).load()) for path in given.glob("*/*")
-                ),
-            }
-            seconds, results = in_turns(contenders, range(rounds))
-        first, again, pillow = (spread(times, 1) for times in seconds.values())
-        print(f"  ours {first} s in {max(results['ours']):.0f} MB, and {again} s again; Pillow {pillow} s")
-        print_ratio(
-            f"Importing {count:,} of {size[0]}x{size[1]} against Pillow",
-            seconds["Pillow"],
-            seconds["ours"],
-            "1",
-        )
+    """The whole command, from its start on an empty folder to its exit. It takes under a minute."""
+    compare_import(data, 1000, (320, 240), 7, "0.35")
+
+
+def large_imports(data: Path) -> None:
+    compare_import(data, 10_000, (320, 240), 3, "0.35")
+    compare_import(data, 1000, (1024, 768), 3, "1")
+    compare_import(data, 100, (4000, 3000), 3, "1")
+
+
+def compare_import(data: Path, count: int, size: tuple[int, int], rounds: int, target: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_photographs(data, photographs := Path(folder, "photographs"), count, size)
+        os.sync()  # Or the first contender shares the machine with their writing.
+
+        def ours(number: int) -> float:
+            return command(Path(folder, str(number)), "corpus", "add", photographs)
+
+        def pillow(_: int) -> int:
+            return sum(bool(Image.open(path).load()) for path in photographs.glob("*/*"))
+
+        seconds, results = in_turns({"ours": ours, "again": ours, "Pillow": pillow}, range(rounds))
+    first, again, peer = (spread(times) for times in seconds.values())
+    print(f"  ours {first} s in {max(results['ours']):.0f} MB, and {again} s again; Pillow {peer} s")
+    work = f"Importing {count:,} of {size[0]}x{size[1]} against Pillow"
+    print_ratio(work, seconds["Pillow"], seconds["ours"], target)

@@ -177,6 +177,9 @@ def _upright_and_fitted(picture: Image.Image, fit: Callable[[Size], Size]) -> Im
     if size == (width, height):
         return _upright_patch(picture, orientation, (0, 0, width, height))
     across, down = int(width / size[0] / _REDUCING_GAP) or 1, int(height / size[1] / _REDUCING_GAP) or 1
+    is_plain = picture.mode == "RGB" and not picture.has_transparency_data and orientation.to_upright is None
+    if is_plain and across == down == 1:
+        return picture.resize(size, Image.Resampling.LANCZOS)
     # A patch holds whole blocks of across by down pixels, each of which is averaged into one pixel.
     patch_width, patch_height = across * ceil(_PATCH_SIDE / across), down * ceil(_PATCH_SIDE / down)
     mode = _upright_patch(picture, orientation, (0, 0, 1, 1)).mode
@@ -227,4 +230,4 @@ def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
             picture = (
                 ImageCms.profileToProfile(picture, io.BytesIO(profile), _SRGB, outputMode="RGB") or picture
             )
-    return picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -298,9 +298,13 @@ def _may_ask(yes: bool) -> bool:
 
 
 def _import(path: Path, files: Sequence[Placed]) -> tuple[Engine, Settings, ImportReport]:
+    # Decoding starts while the database's libraries load. Its threads need the interpreter often and briefly.
+    click.get_current_context().call_on_close(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-4)
     with Decoder(files) as decoder:
         engine, settings = open_install(changing=True, creating=True)
-        report = store_decoded(engine, decoder, partial(tqdm, unit=" files", leave=False, disable=None))
+        progress = partial(tqdm, unit=" files", leave=False) if sys.stderr.isatty() else iter
+        report = store_decoded(engine, decoder, progress)
     for name, reason in report.skips_in_brief():
         click.echo(f"Skipped {name}: {reason}", err=True)
     if not report.added and not report.already_present:

@@ -24,11 +24,13 @@ def _fit(size: Size) -> Size:
 
 
 def _square(picture: Image.Image) -> Image.Image:
-    """Fill the rest of the square with the picture's blurred edges. The result is built from pixels alone."""
+    """Fill the rest of the square with the picture's blurred edges. The result has no metadata."""
     across, down = SIDE - picture.width, SIDE - picture.height
+    if not across and not down:
+        picture.info = {}
+        return picture
     margins = ((down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0))
     square = Image.fromarray(np.pad(np.asarray(picture), margins, mode="edge"))
-    if across or down:
-        square = square.filter(ImageFilter.GaussianBlur(6))
-        square.paste(picture, (across // 2, down // 2))
+    square = square.filter(ImageFilter.GaussianBlur(6))
+    square.paste(picture, (across // 2, down // 2))
     return square

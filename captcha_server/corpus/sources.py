@@ -1,25 +1,24 @@
-"""Storing and loading framed sources."""
+"""Making, storing and loading sources. Decoding uses this before the database's libraries have loaded."""
 
 import hashlib
 import io
+import struct
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
+import numpy as np
 from PIL import Image
-from sqlalchemy import Connection, bindparam, select
+lazy from sqlalchemy import Connection, bindparam, select
 
-from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import source_pictures, sources
+lazy from captcha_server.db.prepared import Prepared
+lazy from captcha_server.db.schema import source_pictures, sources
 
 THUMBNAIL_SIDE = 8
 
-_GIVEN = ("category_id", "name", "file_digest", "pixel_digest", "thumbnail")
-_INSERT = Prepared(
-    lambda _: sources.insert().values({key: bindparam(key) for key in _GIVEN}).returning(sources.c.id)
-)
-_INSERT_PICTURE = Prepared(lambda _: source_pictures.insert())
+_PNG_FILTER_UP = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,28 @@ class NewSource:
 
     @classmethod
     def of(cls, framed: Image.Image, name: str, file_digest: bytes | None = None) -> Self:
-        png = io.BytesIO()
-        # A photograph has few repeats to search for, so not searching is quicker and gives a smaller file.
-        framed.save(png, "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
-        pixel_digest = digest(framed.tobytes())
-        return cls(name, file_digest or pixel_digest, pixel_digest, thumbnail_of(framed), png.getvalue())
+        pixels = framed.tobytes()
+        pixel_digest = digest(pixels)
+        return cls(
+            name, file_digest or pixel_digest, pixel_digest, thumbnail_of(framed), _png(pixels, framed.size)
+        )
+
+
+def _png(rgb: bytes, size: tuple[int, int]) -> bytes:
+    """Encode with one filter for every row. Pillow tries them all, and takes five times as long."""
+    pixels = np.frombuffer(rgb, np.uint8).reshape(size[1], 3 * size[0])
+    rows = np.empty((size[1], 1 + 3 * size[0]), np.uint8)
+    rows[:, 0], rows[:, 1:] = _PNG_FILTER_UP, pixels
+    rows[1:, 1:] -= pixels[:-1]
+    chunks = (
+        b"IHDR" + struct.pack(">2I5B", *size, 8, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows.data, 1),
+        b"IEND",
+    )
+    framed = (
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 def thumbnail_of(framed: Image.Image) -> bytes:
@@ -47,9 +63,19 @@ def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+@cache
+def _inserts() -> tuple[Prepared, Prepared]:
+    given: dict[str, object] = {
+        key: bindparam(key) for key in ("category_id", "name", "file_digest", "pixel_digest", "thumbnail")
+    }
+    insert = sources.insert().values(given).returning(sources.c.id)
+    return Prepared(lambda _: insert), Prepared(lambda _: source_pictures.insert())
+
+
 def store_source(connection: Connection, category_id: int, source: NewSource) -> int:
-    [(source_id,)] = _INSERT.rows(connection, vars(source) | {"category_id": category_id})
-    _INSERT_PICTURE.run_each(connection, [{"source_id": source_id, "png": source.png}])
+    insert, insert_picture = _inserts()
+    [(source_id,)] = insert.rows(connection, vars(source) | {"category_id": category_id})
+    insert_picture.run_each(connection, [{"source_id": source_id, "png": source.png}])
     return int(source_id)
 
 
