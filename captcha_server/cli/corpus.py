@@ -112,7 +112,7 @@ def suggest(path: Path | None, categories: str, encoding: str | None) -> None:
 
 
 @corpus.command()
-@click.option("--least", default=0.0, type=click.FloatRange(0, 1), help="Leave those of a lower confidence.")
+@click.option("--least", default=0.9, type=click.FloatRange(0, 1), help="Leave those of a lower confidence.")
 def confirm(least: float) -> None:
     """Accept the categories that `corpus suggest` gave."""
     engine, _ = open_install(changing=True)

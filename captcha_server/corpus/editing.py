@@ -19,6 +19,9 @@ from captcha_server.db import changing_pool
 from captcha_server.db.schema import Corpus, categories, look_alikes, sources, tiles
 from captcha_server.errors import CaptchaError
 
+SAFE_CONFIDENCE = 0.9
+"""The least confidence at which a model's suggestions are confirmed in bulk."""
+
 Watch = Callable[[Connection], AbstractContextManager[object]]
 """It surrounds an edit inside its transaction, and can undo the edit by raising an error."""
 

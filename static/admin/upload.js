@@ -39,14 +39,15 @@ function post(path, body, onprogress = null) {
 // Shows a question, or the categories found, and resolves to the fields that answer it.
 function ask({ question, found, unsorted, levels }, answers) {
   const { promise, resolve, reject } = Promise.withResolvers();
-  const [text, list, label, select, proceed, cancel] = asking.querySelectorAll("p, ul, label, select, button");
+  const [text, list, label, select, proceed, cancel] = asking.querySelectorAll("p, .choices, label, select, button");
   const pictures = counted(found?.reduce((sum, [, count]) => sum + count, 0) ?? 0, "picture", "pictures");
   const sentences = [
     found?.length ? `Found ${pictures} in ${counted(found.length, "category", "categories")}. Visitors will be asked for these names.` : "",
     unsorted ? `${counted(unsorted, "picture has", "pictures have")} no category, and will wait under Unsorted.` : "",
   ];
   text.textContent = question?.text ?? sentences.join(" ");
-  list.replaceChildren(...(found ?? []).map(([name, count]) => make("li", `${name} (${count.toLocaleString("en")})`, "badge")));
+  list.replaceChildren(...(found ?? []).map(([name, count]) => make("span", `${name} (${count.toLocaleString("en")})`, "badge")));
+  list.hidden = !found?.length;
   label.textContent = question?.name === "encoding" ? "Which of these reads correctly?" : "Folders that name the categories";
   const choices = question?.choices ?? [...("level" in answers ? [] : [["", "As found above"]]), ...levels];
   select.replaceChildren(...choices.map(([value, meaning]) => new Option(meaning, value, false, !question && value === answers.level)));

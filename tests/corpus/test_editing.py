@@ -1,7 +1,8 @@
 from collections import Counter
 
 import pytest
-from PIL import ImageEnhance
+import skimage.data
+from PIL import Image, ImageEnhance
 from sqlalchemy import select
 
 from captcha_server.corpus import editing
@@ -13,7 +14,7 @@ from captcha_server.corpus.reading import UNSORTED
 from captcha_server.db.schema import Corpus, categories, sources, tiles
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.serving import serving
-from tests.support.pictures import artwork_files, encoded, picture, write_files
+from tests.support.pictures import encoded, picture, write_files
 from tests.support.pools import add_files, add_pictures, rows, stock_without_noise
 
 
@@ -134,14 +135,17 @@ def test_labels_that_cannot_be_used_are_named(unsorted, engine):
             import_labels(engine, data)
 
 
-def test_suggestions_are_model_labelled_until_confirmed(cli, engine, operator, tmp_path):
-    files = {name.replace("/", "-"): data for name, data in artwork_files(["crab", "guitar"], 2).items()}
-    suggested = cli(
-        "corpus", "suggest", write_files(tmp_path / "loose", files), "--categories", "guitar, crab,dog"
-    )
-    assert "crab/crab-0.png" in suggested.stdout
-    assert (counts(engine), operator.get("corpus/unsorted").count("Model-labelled")) == ({}, 4)
-    operator.post("corpus/unsorted", action="confirm", picture=[1])
-    assert counts(engine) == {"crab": 1}
-    cli("corpus", "confirm")
-    assert (counts(engine), counts(engine, Corpus.UNSORTED)) == ({"crab": 2, "guitar": 2}, {})
+def test_suggestions_wait_to_be_confirmed_and_may_be_none_of_these(cli, engine, operator, tmp_path):
+    shown = {name: getattr(skimage.data, name)() for name in ("cat", "coffee", "astronaut", "brick")}
+    files = {f"{name}.png": encoded(Image.fromarray(pixels)) for name, pixels in shown.items()}
+    folder = write_files(tmp_path / "loose", files)
+    suggested = cli("corpus", "suggest", folder, "--categories", "cat, cup of coffee,pizza").stdout
+    assert ("cat/cat.png" in suggested, suggested.count("(none of these)")) == (True, 2)
+    assert (counts(engine), operator.get("corpus/unsorted").count("Model-labelled")) == ({}, 2)
+    operator.post("corpus/unsorted", action="confirm", picture=[1, 3])
+    assert counts(engine) == {"cat": 1}
+    assert "Confirmed 0." in cli("corpus", "confirm", "--least", 1).stdout
+    assert "sure of 1 picture" in operator.get("corpus/unsorted")
+    operator.post("corpus/unsorted", action="confirm-confident")
+    assert "Confirmed 0." in cli("corpus", "confirm", "--least", 0).stdout
+    assert (counts(engine), counts(engine, Corpus.UNSORTED)) == ({"cat": 1, "cup of coffee": 1}, {"": 2})

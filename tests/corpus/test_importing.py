@@ -2,12 +2,10 @@ import io
 import json
 import os
 import shutil
-import struct
 import sys
 import tarfile
 import unicodedata
 import zipfile
-import zlib
 
 import pytest
 from click.testing import CliRunner
@@ -15,6 +13,7 @@ from click.testing import CliRunner
 from captcha_server.cli import main
 from captcha_server.corpus.entries import MAX_FILE_BYTES, open_entries
 from captcha_server.errors import UnusableError
+from tests.corpus.archives import write_legacy_zip
 from tests.support.pictures import corpus_files, encoded, picture, write_files
 
 COUNTS = {"dog": 2, "crème brûlée": 1, "猫": 1}
@@ -57,23 +56,6 @@ def test_the_category_is_the_folder_that_people_mean(cli, tmp_path, names, expec
             archive.writestr(name, encoded(picture(seed)))
     cli("corpus", "add", tmp_path / "a.zip")
     assert listed(cli) == expected
-
-
-def write_legacy_zip(path, names, encoding, unicode_path=False):
-    """A zip as Windows writes it, with names in a code page and no flag for UTF-8."""
-    raws = {f"{seed:Q<{len(name.encode(encoding))}}": name for seed, name in enumerate(names)}
-    with zipfile.ZipFile(path, "w") as archive:
-        for seed, (stand_in, name) in enumerate(raws.items()):
-            member = zipfile.ZipInfo(stand_in)
-            if unicode_path:
-                field = struct.pack("<BL", 1, zlib.crc32(name.encode(encoding))) + name.encode()
-                member.extra = struct.pack("<HH", 0x7075, len(field)) + field
-            archive.writestr(member, encoded(picture(seed)))
-    data = path.read_bytes()
-    for stand_in, name in raws.items():
-        data = data.replace(stand_in.encode(), name.encode(encoding))
-    path.write_bytes(data)
-    return path
 
 
 # The second byte of ソ in Shift-JIS is a backslash, and 猫 in GBK is also è in UTF-8.

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
-from sqlalchemy import Row, Select, select
+from sqlalchemy import ColumnElement, Row, Select, func, select
 from werkzeug import Response
 
 from captcha_server.corpus import editing
@@ -57,10 +57,13 @@ def category(category_id: int) -> str:
 def unsorted() -> str:
     with install.engine.connect() as connection:
         job, generators = find_job(connection, jobs.c.kind == Kind.SUGGEST), running_generators(connection)
+        confident = connection.scalar(select(func.count()).where(_is_confident()))
     query = pictures_where(in_corpus(Corpus.UNSORTED)).order_by(
         categories.c.key == "", "category", sources.c.confidence.desc(), sources.c.id
     )
-    return _pictures("unsorted", query, job=job, generators=generators)
+    return _pictures(
+        "unsorted", query, job=job, generators=generators, confident=confident, least=editing.SAFE_CONFIDENCE
+    )
 
 
 @blueprint.get("/corpus/duplicates")
@@ -122,6 +125,9 @@ def change_unsorted() -> Response:
         with field("categories") as text:
             install.start(Kind.SUGGEST, names=checked_names(text))
         install.changed("Asked SigLIP to suggest categories.", announce=False)
+    elif request.form.get("action") == "confirm-confident":
+        count = editing.confirm_suggestions(install.engine, _is_confident())
+        install.changed(f"Confirmed the category of {counted(count, 'picture')}.")
     else:
         _change_pictures()
     return _back(".unsorted")
@@ -161,6 +167,11 @@ def _change_pictures(whose: str = "") -> None:
     else:
         abort(400)
     install.changed(text.replace("{}", counted(count, "picture") + whose, 1))
+
+
+def _is_confident() -> ColumnElement[bool]:
+    named = select(categories.c.id).where(categories.c.corpus == Corpus.UNSORTED, categories.c.key != "")
+    return (sources.c.confidence >= editing.SAFE_CONFIDENCE) & sources.c.category_id.in_(named)
 
 
 def _watch(question: str, *, always: bool = True) -> editing.Watch:
