@@ -16,6 +16,7 @@ from captcha_server.corpus.sources import NewSource, store_source
 from captcha_server.db import open_database
 from captcha_server.db.schema import Corpus
 from captcha_server.pool.generator import Generator
+from captcha_server.pool.supplies import OWN
 from captcha_server.settings import Settings
 
 BATCH, ROUNDS = 256, 3
@@ -43,9 +44,9 @@ def bookkeeping(data: Path) -> None:
             settle(engine)
             generator = Generator(engine, settings)
             generator.maker.crafter = idle_crafter
-            while generator.run_batch(Corpus.OWN, count) < BATCH:
+            while generator.run_batch(OWN, count) < BATCH:
                 pass  # The first questions come in a small batch of their own.
-            contender = {"ours": lambda _, run=generator.run_batch, count=count: run(Corpus.OWN, count)}
+            contender = {"ours": lambda _, run=generator.run_batch, count=count: run(OWN, count)}
             seconds, made = (each["ours"] for each in in_turns(contender, range(ROUNDS)))
         each = [1000 * s / n for s, n in zip(seconds, made, strict=True)]
         print(f"Bookkeeping, {count:,} sources in {categories} categories: {spread(each)} ms a tile.")

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import msgspec
 import psutil
-
 from benchmarks.client import solved
+
 from benchmarks.installs import TILES_A_SOURCE, fill_pool, fill_traffic
 from benchmarks.load import Flow, Outcome, drive, request
 from benchmarks.ratios import in_turns, print_ratio, spread

@@ -10,8 +10,8 @@ from benchmarks.peers import DEVICE, nips_pictures, stock_model
 from benchmarks.ratios import in_turns, print_ratio, spread
 from captcha_server.corpus.importing import import_corpus
 from captcha_server.db import open_database
-from captcha_server.db.schema import Corpus
 from captcha_server.pool.generator import Generator
+from captcha_server.pool.supplies import OWN
 from captcha_server.settings import Settings
 
 BATCH, ROUNDS = 6, 4
@@ -36,9 +36,9 @@ def tile(data: Path) -> None:
         engine = open_database(settings := Settings(data_dir=Path(folder), batch_size=BATCH))
         import_corpus(engine, data / "photos")
         generator = Generator(engine, settings)
-        generator.run_batch(Corpus.OWN, 100)
+        generator.run_batch(OWN, 100)
         contenders = {
-            "ours": lambda _: generator.run_batch(Corpus.OWN, 100) + generator.run_batch(Corpus.OWN, 100),
+            "ours": lambda _: generator.run_batch(OWN, 100) + generator.run_batch(OWN, 100),
             "DI-FGSM": lambda _: len(theirs(pictures, labels).cpu()),
         }
         seconds, made = in_turns(contenders, range(ROUNDS))

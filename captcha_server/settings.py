@@ -16,9 +16,9 @@ from captcha_server.redaction import register_secret
 
 _SECRET_VARIABLES = ("CAPTCHA_METRICS_TOKEN", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PGPASSWORD")
 _SOLVERS = (
+    "google/siglip2-base-patch16-224",
     "google/siglip-base-patch16-224",
     "timm/vit_base_patch32_clip_224.openai",
-    "google/vit-base-patch16-224",
     "timm/efficientnet_b0.ra_in1k",
 )
 
@@ -32,6 +32,7 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     pool_depth: Annotated[int, Meta(ge=MIN_PAIRS)] = 50
     tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
     tile_days: Annotated[float, Meta(gt=0)] = 7
+    tuning_scenes: Annotated[int, Meta(ge=32, le=10**7)] = 36_000
     solvers: Annotated[
         str, Meta(pattern=r"^[^,@]+(@([3-9]\d|[1-9]\d\d))?(,[^,@]+(@([3-9]\d|[1-9]\d\d))?)*$")
     ] = ",".join(_SOLVERS)

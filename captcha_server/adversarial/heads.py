@@ -33,6 +33,8 @@ class Head:
 class Learner:
     network: Network
     means: dict[Hashable, Tensor] = field(default_factory=dict)
+    fitted_on: dict[Hashable, object] = field(default_factory=dict)
+    """Whatever tells the caller that a category's mean is still up to date."""
 
     def fit(self, category: Hashable, examples: Images) -> None:
         batcher = Batcher("One example of a category", lambda: len(examples))

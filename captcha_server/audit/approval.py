@@ -4,21 +4,28 @@ Pass rates on a few dozen tiles swing too widely to judge by. Approval measures 
 pictures' evidence for their true category is left, to models that the recipe never saw.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Engine, func, select
+lazy import numpy as np
 
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import tiles, verdicts
 from captcha_server.db.upserts import upsert
 from captcha_server.errors import CaptchaError
+from captcha_server.pool.generator import Generator
 from captcha_server.pool.recipe_book import SavedRecipe
 from captcha_server.pool.serving import in_service
-from captcha_server.pool.supplies import Supply
+from captcha_server.pool.supplies import OWN, Supply
+from captcha_server.recipes import Recipe
+from captcha_server.scenes.names import OBJECTS
 from captcha_server.settings import Settings
-
-if TYPE_CHECKING:
-    from captcha_server.audit.samples import Sample
+lazy from captcha_server.adversarial.devices import choose_device
+lazy from captcha_server.adversarial.tensors import to_images
+lazy from captcha_server.audit.features import FeatureReader
+lazy from captcha_server.audit.samples import Sample, draw_sample
+lazy from captcha_server.audit.views import BLURRED, PLAIN
+lazy from captcha_server.pool.admission import decode
 
 MOST_EVIDENCE = 0.6
 FULL_SAMPLE = 48
@@ -65,8 +72,34 @@ def store_verdict(engine: Engine, supply: Supply, recipe_id: int, verdict: Verdi
         )
 
 
-def judge_recipe(engine: Engine, settings: Settings, supply: Supply, saved: SavedRecipe) -> Verdict | None:
-    """The recipe's verdict, judged anew if the corpus has changed or its sample can be twice as large."""
+def judge_recipe(generator: Generator, supply: Supply, saved: SavedRecipe) -> Verdict | None:
+    """Return the recipe's verdict on a supply, after judging it if that is due and possible."""
+    if supply is OWN:
+        return _judge_on_corpus(generator.engine, generator.settings, saved)
+    return _judge_on_scenes(generator, supply, saved)
+
+
+def _judge_on_scenes(generator: Generator, supply: Supply, saved: SavedRecipe) -> Verdict:
+    """Scenes never run out, so the sample is made for the purpose, once."""
+    with generator.engine.connect() as connection:
+        if verdict := read_verdicts(connection, supply).get(saved.id):
+            return verdict
+    wanted = {number: (number, (number + 7) % len(OBJECTS)) for number in range(_ENOUGH_TO_GIVE_UP)}
+    maker, model = generator.maker, approving_model(supply.applied(saved.recipe))
+    made, scenes = maker.make(saved.recipe, supply.pictures(maker), wanted), supply.pictures(maker)
+    served = to_images([decode(candidate.jpeg) for candidate in made.values()], maker.device)
+    batch = scenes.load(wanted)
+    left, whole = (
+        scenes.lean(f"{model}@160", batch, each, lambda: None).sum() for each in (served, batch.clean)
+    )
+    verdict = Verdict(abs(evidence := float(left / whole)) <= MOST_EVIDENCE, evidence, len(made), "")
+    store_verdict(generator.engine, supply, saved.id, verdict)
+    return verdict
+
+
+def _judge_on_corpus(engine: Engine, settings: Settings, saved: SavedRecipe) -> Verdict | None:
+    """It is judged anew if the corpus has changed, or its sample can be twice as large."""
+    supply = OWN
     with engine.connect() as connection:
         verdict, corpus_now = read_verdicts(connection, supply).get(saved.id), supply.fingerprint(connection)
         needed = 2 * verdict.sources if verdict and verdict.fingerprint == corpus_now else 1
@@ -76,8 +109,6 @@ def judge_recipe(engine: Engine, settings: Settings, supply: Supply, saved: Save
         served = in_service(connection, supply.corpus, saved.id)
         if len(served) < needed:
             return verdict
-        from captcha_server.audit.samples import draw_sample
-
         sample = draw_sample(connection, served, FULL_SAMPLE)
     evidence = _evidence(sample, saved, settings)
     verdict = Verdict(abs(evidence) <= MOST_EVIDENCE, evidence, min(len(served), FULL_SAMPLE), corpus_now)
@@ -85,32 +116,21 @@ def judge_recipe(engine: Engine, settings: Settings, supply: Supply, saved: Save
     return verdict
 
 
-def approving_model(saved: SavedRecipe) -> str:
+def approving_model(recipe: Recipe) -> str:
     for model in MODELS:
-        if not saved.recipe.has_seen(model):
+        if not recipe.has_seen(model):
             return model
-    raise CaptchaError(f"Recipe {saved} cannot be approved: it uses all of {', '.join(MODELS)}.")
+    raise CaptchaError(f"The recipe cannot be approved: it uses all of {', '.join(MODELS)}.")
 
 
 def _evidence(sample: Sample, saved: SavedRecipe, settings: Settings) -> float:
     """The further from balance of the tiles as served and blurred, since a blur undoes fine noise."""
-    import numpy as np
-
-    from captcha_server.adversarial.devices import choose_device
-    from captcha_server.audit.features import look
-    from captcha_server.audit.views import BLURRED, PLAIN
-
-    [sight] = look(
-        approving_model(saved),
-        [sample],
-        choose_device(settings.device),
-        settings.models_dir,
-        views=(PLAIN, BLURRED),
-    )
+    reader = FeatureReader(approving_model(saved.recipe), choose_device(settings.device), settings.models_dir)
+    seen = reader.read(sample, (PLAIN, BLURRED))
     category, decoy = np.array([(source.category, source.decoy) for source in sample.sources]).T
     # The means include each source itself, so that clean pictures score 1 even where categories look alike.
-    means = np.array([sight.clean[category == index].mean(0) for index in range(len(sample.names))])
+    means = np.array([seen.clean[category == index].mean(0) for index in range(len(sample.names))])
     axes = means[category] - means[decoy]  # Sources come in opposite pairs, so any common offset cancels.
     return max(
-        (float((view * axes).sum() / (sight.clean * axes).sum()) for view in sight.views.values()), key=abs
+        (float((view * axes).sum() / (seen.clean * axes).sum()) for view in seen.views.values()), key=abs
     )

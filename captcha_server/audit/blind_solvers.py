@@ -16,14 +16,14 @@ _WATCHES = 4
 Solver = Callable[[Grids], Iterator[Play]]
 
 
-def byte_length(table: Grids, jpegs: Sequence[bytes]) -> Iterator[Play]:
+def byte_length(grids: Grids, jpegs: Sequence[bytes]) -> Iterator[Play]:
     lengths = np.array([len(jpeg) for jpeg in jpegs], float)
-    yield from table.cuts("the longer tiles", lengths[:, None] * table.asked, either_way=True)
+    yield from grids.cuts("the longer tiles", lengths[:, None] * grids.asked, either_way=True)
 
 
-def position(table: Grids) -> Iterator[Play]:
+def position(grids: Grids) -> Iterator[Play]:
     """Each half of the grids is answered with the other half's commonest answer."""
-    answers = table.truth @ 2 ** np.arange(GRID_SIZE)
+    answers = grids.truth @ 2 ** np.arange(GRID_SIZE)
     half = np.arange(len(answers)) % 2
     commonest = np.array([np.bincount(answers[half != side]).argmax() for side in (0, 1)])
     yield Play("the commonest answer", answers == commonest[half])
@@ -32,40 +32,40 @@ def position(table: Grids) -> Iterator[Play]:
 def _in_watches(solver: Solver) -> Solver:
     """Watch and play several runs of grids apart. With nothing to find, one alone can be lucky."""
 
-    def watching(table: Grids) -> Iterator[Play]:
-        runs = zip(*(np.array_split(part, _WATCHES) for part in (table.question, table.members)), strict=True)
-        for plays in zip(*(solver(replace(table, question=q, members=m)) for q, m in runs), strict=True):
+    def watching(grids: Grids) -> Iterator[Play]:
+        runs = zip(*(np.array_split(part, _WATCHES) for part in (grids.question, grids.members)), strict=True)
+        for plays in zip(*(solver(replace(grids, question=q, members=m)) for q, m in runs), strict=True):
             yield Play(plays[0].strategy, np.concatenate([play.passed for play in plays]))
 
     return watching
 
 
 @_in_watches
-def counting(table: Grids) -> Iterator[Play]:
-    counts = np.zeros(table.asked.shape)
-    np.add.at(counts, (table.members, table.question[:, None]), 1)
-    yield from table.cuts("showings under the question", counts, either_way=True)
+def counting(grids: Grids) -> Iterator[Play]:
+    counts = np.zeros(grids.asked.shape)
+    np.add.at(counts, (grids.members, grids.question[:, None]), 1)
+    yield from grids.cuts("showings under the question", counts, either_way=True)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
-    yield from table.cuts("share of showings under the question", shares, either_way=True)
+    yield from grids.cuts("share of showings under the question", shares, either_way=True)
 
 
 @_in_watches
-def co_occurrence(table: Grids) -> Iterator[Play]:
+def co_occurrence(grids: Grids) -> Iterator[Play]:
     """Split each question's sources by who appears with whom. Any rule on a grid's true count shows there."""
-    avoiding, meeting = np.zeros((2, *table.asked.shape))
-    for question, pool in enumerate(table.asked.T):
-        grids = (np.cumsum(pool) - 1)[table.members[table.question == question]]
+    avoiding, meeting = np.zeros((2, *grids.asked.shape))
+    for question, pool in enumerate(grids.asked.T):
+        grids = (np.cumsum(pool) - 1)[grids.members[grids.question == question]]
         together = np.zeros((pool.sum(), pool.sum()))
         np.add.at(together, (grids[:, :, None], grids[:, None]), 1)
         others = ~np.eye(pool.sum(), dtype=bool)
         _, splits = np.linalg.eigh((together - together[others].mean()) * others)
         avoiding[pool, question], meeting[pool, question] = splits[:, 0], splits[:, -1]
-    yield from table.cuts("sources that avoid each other", avoiding, either_way=True)
-    yield from table.cuts("sources that appear together", meeting, either_way=True)
+    yield from grids.cuts("sources that avoid each other", avoiding, either_way=True)
+    yield from grids.cuts("sources that appear together", meeting, either_way=True)
 
 
 def leaked_corpus(
-    table: Grids, clean: Sequence[Image.Image], tiles: Sequence[Image.Image], share: float
+    grids: Grids, clean: Sequence[Image.Image], tiles: Sequence[Image.Image], share: float
 ) -> Iterator[Play]:
     """Look each tile up among a share of the labelled sources, and toss a coin for those not found."""
     rng = np.random.default_rng(0)
@@ -74,7 +74,7 @@ def leaked_corpus(
         unit(t - t.mean(1, keepdims=True)) for t in (thumbnails(clean, 16), thumbnails(tiles, 16))
     )
     likeness = served @ sources[leaked].T
-    found, label = likeness.max(1) > _SAME_PICTURE, table.category[leaked[likeness.argmax(1)]]
-    coins = rng.random(table.members.shape) < 0.5
-    selected = np.where(found[table.members], label[table.members] == table.question[:, None], coins)
-    yield Play("the nearest leaked thumbnail", table.graded(selected))
+    found, label = likeness.max(1) > _SAME_PICTURE, grids.category[leaked[likeness.argmax(1)]]
+    coins = rng.random(grids.members.shape) < 0.5
+    selected = np.where(found[grids.members], label[grids.members] == grids.question[:, None], coins)
+    yield Play("the nearest leaked thumbnail", grids.graded(selected))

@@ -78,14 +78,16 @@ class Grids:
 
     def cuts(self, strategy: str, scores: Scores, *, either_way: bool = False) -> Iterator[Play]:
         """Select the tiles above the grid's widest gap, or above the question's median score."""
-        shown = scores[self.members, self.question[:, None]]
-        ranked = np.sort(shown)
-        gap = np.take_along_axis(ranked, np.diff(ranked).argmax(1)[:, None], 1)
-        median = np.nanmedian(np.where(self.asked, scores, np.nan), 0)[self.question, None]
-        for cut, level in (("widest gap", gap), ("median", median)):
-            yield Play(f"{strategy}, cut at the {cut}", self.graded(shown > level))
-            if either_way:
-                yield Play(f"{strategy}, inverted, cut at the {cut}", self.graded(shown <= level))
+        for name, signed in ((strategy, scores), (f"{strategy}, inverted", -scores))[: 1 + either_way]:
+            shown = signed[self.members, self.question[:, None]]
+            ranked = np.sort(shown)
+            gap = np.take_along_axis(ranked, np.diff(ranked).argmax(1)[:, None], 1)
+            # In a sample of scenes only about half are true. A bot's median over the endless supply would be
+            # exact, so the solver is told how many lie above it.
+            falling = -np.sort(np.where(self.asked, -signed, np.inf), 0)
+            median = falling[np.bincount(self.category), np.arange(len(self.names))][self.question, None]
+            for cut, level in (("widest gap", gap), ("median", median)):
+                yield Play(f"{name}, cut at the {cut}", self.graded(shown > level))
 
     def result(self, solver: str, play: Play, clean: Play | None = None, seen: bool = False) -> Result:
         rate, categories = self._rates(play.passed)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 OFF_THE_SHELF, ADAPTIVE, TRAINED, VISION_LANGUAGE = "off-the-shelf", "adaptive", "trained", "vision-language"
+FINE_TUNED, CEILING = "fine-tuned", "ceiling"
 
 
 class Rate(Struct, frozen=True):
@@ -25,7 +26,7 @@ class Result(Struct, frozen=True):
     clean: Rate | None = None
     """The same solver on the sources, with no noise."""
     seen: bool = False
-    """The recipe was crafted on this solver's model, so its rate flatters the recipe."""
+    """These very weights crafted or judged the tiles."""
 
 
 class Memory(Struct, frozen=True):
@@ -53,13 +54,16 @@ class Report(Struct, frozen=True, kw_only=True):
     models: list[Result]
     """Each model alone, off the shelf and adaptive."""
     memory: list[Memory]
+    """For a corpus."""
+    memory_gain: float | None = None
+    """For scenes: what keeping every revealed label adds to the best solver's rate, over 10,000 attempts."""
 
     def result(self, solver: str) -> Result | None:
         return next((result for result in self.solvers if result.solver == solver), None)
 
     @property
     def strongest(self) -> Result:
-        """The best solver that needs no picture from the corpus, on any model: a bot can use a seen one."""
+        """The best solver that anyone can download, seen or not."""
         by_model = (OFF_THE_SHELF, ADAPTIVE, VISION_LANGUAGE)
         results = [result for result in (*self.solvers, *self.models) if result.solver in by_model]
         return max(results, key=lambda result: result.rate.value)

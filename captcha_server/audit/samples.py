@@ -6,7 +6,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 from PIL import Image
@@ -48,15 +48,18 @@ class Sample:
         return [Image.open(io.BytesIO(jpeg)) for jpeg in self.jpegs]
 
 
-def draw_sample(connection: Connection, served: Sequence[ServedSource], size: int) -> Sample:
-    chosen = balanced(served, size)
+def draw_sample(
+    connection: Connection, served: Sequence[ServedSource], size: int, in_pairs: bool = True
+) -> Sample:
+    choose = balanced if in_pairs else densest
+    chosen = choose(served, size)
     newest = {source.id: max(source.tile_ids) for source in chosen}
     jpegs: dict[int, bytes] = dict(
         connection.execute(select(tile_pictures).where(tile_pictures.c.tile_id.in_(newest.values()))).all()
     )
     clean = load_pictures(connection, newest)
     # The generator may have retired some since `served` was read.
-    chosen = balanced([s for s in chosen if s.id in clean and newest[s.id] in jpegs], size)
+    chosen = choose([s for s in chosen if s.id in clean and newest[s.id] in jpegs], size)
     names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
     return Sample.of(chosen, names, [jpegs[newest[s.id]] for s in chosen], [clean[s.id] for s in chosen])
 
@@ -74,3 +77,15 @@ def balanced(served: Sequence[ServedSource], size: int) -> list[ServedSource]:
     return [
         source for direction, count in sorted(askable(counts).items()) for source in spare[direction][:count]
     ]
+
+
+def densest(served: Sequence[ServedSource], size: int) -> list[ServedSource]:
+    """For scenes: all those among a few objects, as near to `size` as still fills grids."""
+    kept = askable(Counter((source.category, source.decoy) for source in served), in_pairs=False)
+    while kept.total() > size:
+        rarest = Counter(chain.from_iterable(kept.elements())).most_common()[-1][0]
+        fewer = askable({way: count for way, count in kept.items() if rarest not in way}, in_pairs=False)
+        if 2 * fewer.total() < size:
+            break
+        kept = fewer
+    return sorted(source for source in served if kept[source.category, source.decoy])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from captcha_server.audit.playing import Indices, Scores
 
@@ -27,6 +27,7 @@ FILTERS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "half size": lambda picture: picture.reduce(2),
     BLURRED: lambda picture: picture.filter(ImageFilter.GaussianBlur(1.5)),
     "JPEG 40": _recompressed,
+    "centre crop": lambda picture: ImageOps.crop(picture, picture.width // 10),
 }
 
 
@@ -69,13 +70,13 @@ def class_mean_scores(features: Features, clean: Features, category: Indices) ->
 
 def coarse_features(clean: Sequence[Image.Image], tiles: Sequence[Image.Image]) -> list[ModelFeatures]:
     """Colour and layout, which noise does not hide and which need no network."""
-    sights = []
+    models = []
     for name, describe in (("8x8 thumbnails", thumbnails), ("colour histograms", _histograms)):
         sources, served = describe(clean), describe(tiles)
-        sights.append(
+        models.append(
             ModelFeatures(name, unit(sources - sources.mean(0)), {PLAIN: unit(served - served.mean(0))})
         )
-    return sights
+    return models
 
 
 def thumbnails(pictures: Sequence[Image.Image], side: int = 8) -> Features:

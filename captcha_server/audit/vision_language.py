@@ -25,6 +25,8 @@ FILES = (
     "special_tokens_map.json",
     "chat_template.json",
 )
+_ON_A_CORPUS = "Is there a {} in this picture? Answer yes or no."
+_ON_SCENES = "Two objects overlap in this picture. Is the {} in front of the other? Answer yes or no."
 
 
 class VisionLanguageModel:
@@ -42,22 +44,26 @@ class VisionLanguageModel:
             self._processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in (" Yes", " No")
         )
 
-    def scores(self, table: Grids, pictures: Sequence[Image.Image], tick: Callable[[], object]) -> Scores:
+    def scores(
+        self, grids: Grids, pictures: Sequence[Image.Image], are_scenes: bool, tick: Callable[[], object]
+    ) -> Scores:
         """The log odds of a yes, for the two questions that each picture appears under."""
-        scores = np.zeros(table.asked.shape)
+        scores = np.zeros(grids.asked.shape)
         for row, picture in enumerate(pictures):
-            questions = table.asked[row].nonzero()[0]
-            names = [table.names[question] for question in questions]
-            scores[row, questions] = self._batcher.run(partial(self._ask, picture, names))
+            questions = grids.asked[row].nonzero()[0]
+            names = [grids.names[question] for question in questions]
+            scores[row, questions] = self._batcher.run(
+                partial(self._ask, picture, names, _ON_SCENES if are_scenes else _ON_A_CORPUS)
+            )
             tick()
         return scores
 
     @torch.no_grad()
-    def _ask(self, picture: Image.Image, names: Sequence[str]) -> list[float]:
+    def _ask(self, picture: Image.Image, names: Sequence[str], wording: str) -> list[float]:
         seen, odds = None, []
         for name in names:
             # A category's name must not pass for one of the model's control tokens.
-            question = f"Is there a {name.replace('<', ' ')} in this picture? Answer yes or no."
+            question = wording.format(name.replace("<", " "))
             chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question}]}]
             prompt = self._processor.apply_chat_template(chat, add_generation_prompt=True)
             # A tile is smaller than one of the crops that it would otherwise be split into.

@@ -18,6 +18,11 @@ lazy from captcha_server.operations.changes import COMMAND_LINE, log_change
 lazy from captcha_server.operations.contents import find_damaged_content
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+pictures_option = click.option(
+    "--pictures",
+    type=click.Choice(["scenes", "own"], case_sensitive=False),
+    help="The supply. Without this, it is your own pictures if there are any.",
+)
 
 
 def open_install(*, changing: bool = False, creating: bool = False) -> tuple[Engine, Settings]:
@@ -61,7 +66,6 @@ def _naming_damage(engine: Engine) -> Iterator[None]:
 
 @contextmanager
 def _logged(engine: Engine, context: click.Context) -> Iterator[None]:
-
     yield
     given = {name: value for name, value in context.params.items() if value not in (None, (), False)}
     words = [context.command_path.partition(" ")[2], *(f"{name}={value!r}" for name, value in given.items())]

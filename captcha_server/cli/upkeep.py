@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 lazy from sqlalchemy.exc import DBAPIError
 
-from captcha_server.cli.shared import open_install, open_install_or_blank
+from captcha_server.cli.shared import open_install, open_install_or_blank, share_bar
 from captcha_server.errors import CaptchaError, DamageError, database_failure
 from captcha_server.settings import read_settings
 lazy from captcha_server.adversarial.weights import fetch_model
@@ -13,7 +13,11 @@ lazy from captcha_server.audit.vision_language import FILES, MODEL
 lazy from captcha_server.operations import backups
 lazy from captcha_server.operations import doctor as diagnosis
 lazy from captcha_server.operations.models import models_in_use
+lazy from captcha_server.operations.site_verdicts import read_state
 lazy from captcha_server.operations.snapshots import Kind, open_snapshot
+lazy from captcha_server.pool.device_lock import locked_for_command
+lazy from captcha_server.pool.generator import Generator
+lazy from captcha_server.pool.tuner import Tuner
 lazy from captcha_server.recipes.schema import split_model
 
 
@@ -71,13 +75,18 @@ def doctor(url: str | None, no_generator: bool) -> None:
             finding = str(error) if isinstance(error, CaptchaError) else database_failure(error)
             failed.append(name)
         click.echo(f"{name:<9}{verdict:<9}{finding}")
+    for each in [] if "database" in failed else read_state(engine, settings).verdicts:
+        # Weak protection is the operator's choice to weigh, and an empty pool has already failed above.
+        click.echo(
+            f"{'site':<9}{'ok' if each.level == 'Protected' else 'note':<9}{each.site.hostnames[0]}: {each}"
+        )
     if failed:
         raise CaptchaError(f"Failed: {', '.join(failed)}.")
 
 
 @click.group()
 def models() -> None:
-    """Fetch pretrained models ahead of time."""
+    """Fetch and fine-tune models ahead of time."""
 
 
 @models.command()
@@ -90,10 +99,22 @@ def models() -> None:
 )
 @click.option("--vlm", is_flag=True, help="Also the vision-language model that `audit` asks.")
 def download(names: tuple[str, ...], folder: Path | None, vlm: bool) -> None:
-    """Download each MODEL, or all that the generator, the gate and automatic audits need."""
+    """Download each MODEL, or all that the generator and its automatic audits need."""
     engine, settings = open_install_or_blank()
     folder = folder or settings.models_dir
     for name in names or models_in_use(engine, settings):
         click.echo(fetch_model(split_model(name)[0], folder))
     if vlm:
         click.echo(fetch_model(MODEL, folder, FILES))
+
+
+@models.command()
+def tune() -> None:
+    """Fine-tune the install's own surrogates for scenes now. A running generator does so by itself."""
+    engine, settings = open_install(creating=True)
+    tuner = Tuner(Generator(engine, settings))
+    with locked_for_command(settings):
+        for model in tuner.due():
+            with share_bar() as progress:
+                tuner.train(model, progress)
+    click.echo("The install's own surrogates are up to date.")

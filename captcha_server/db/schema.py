@@ -34,6 +34,10 @@ class Corpus(StrEnum):
     UNSORTED = "unsorted"
     """Pictures with no confirmed label. Their categories are a model's suggestions."""
 
+    @property
+    def serves_in_pairs(self) -> bool:
+        return self not in (Corpus.SCENES, Corpus.DEMO)
+
 
 SOLVE_SECONDS = (2, 3, 4, 6, 8, 12, 16, 24, 40, 3600)
 TRAFFIC_COUNTS = (
@@ -230,6 +234,7 @@ spent = Table(
     required("expires_at", Double, primary_key=True),
     required("nonce", Text, primary_key=True),
     Column("retry_key", Text),
+    Column("reply", Text),  # Encrypted, for a dashboard form that is sent twice.
     sqlite_with_rowid=False,
 )
 

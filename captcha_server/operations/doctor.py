@@ -1,20 +1,21 @@
 """Checks of an install. Each returns what it found, or raises CaptchaError with what to mend."""
 
-import io
 import shutil
 import time
 from http.client import HTTPException
+from itertools import cycle, islice
 from urllib.request import Request, build_opener
 
 import msgspec
 from sqlalchemy import Engine, func, select
-lazy from PIL import Image
 
-from captcha_server.corpus.readiness import directions_of, shortage
+from captcha_server.balance import GRID_SIZE
+from captcha_server.challenges.traffic import HOUR
+from captcha_server.corpus.readiness import shortage
 from captcha_server.db import alone
 from captcha_server.db.damage import find_damage
 from captcha_server.db.engine import sqlite_file
-from captcha_server.db.schema import REVISION, recipes, tile_pictures
+from captcha_server.db.schema import REVISION, recipes
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError, DamageError, first_line
 from captcha_server.operations.contents import find_damaged_content
@@ -23,16 +24,17 @@ from captcha_server.operations.snapshots import frozen
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.serving import servable
 from captcha_server.pool.status import describe_pool
-from captcha_server.pool.supplies import serving_supply
-from captcha_server.pool.tiles import store_tile
+from captcha_server.pool.supplies import SCENES, serving_supply
 from captcha_server.settings import Settings
 from captcha_server.tasks.presence import running_generators
 lazy from captcha_server.adversarial.weights import is_present
+lazy from captcha_server.pool.admission import decode
 lazy from captcha_server.pool.device_lock import locked_for_command
 lazy from captcha_server.pool.generator import Generator
 
 _LEAST_FREE_BYTES = 100 * 10**6
 _MOST_CLOCK_SKEW = 5
+_SECONDS_OF_CRAFTING = 3
 _FORGED_ADDRESS = "192.0.2.77"
 
 
@@ -68,7 +70,6 @@ def check_database(engine: Engine, settings: Settings) -> str:
 
 
 def check_models(engine: Engine, settings: Settings) -> str:
-
     models = models_in_use(engine, settings)
     absent = ", ".join(model for model in models if not is_present(model, settings.models_dir))
     if absent and settings.models_dir:
@@ -79,27 +80,27 @@ def check_models(engine: Engine, settings: Settings) -> str:
 
 
 def check_device(engine: Engine, settings: Settings) -> str:
-    """Make, store and decode one tile. It is rolled back, since it has not been judged."""
-
+    """Make tiles for a few seconds, after a first batch that loads the models. Nothing is stored."""
     generator, saved = Generator(engine, settings), active_recipe(engine)
-    corpus = generator.choose_corpus()
+    supply, maker = generator.default_supply(), generator.maker
     with engine.connect() as connection:
-        source_id, direction = next(iter(directions_of(connection, corpus).items()))
+        ways = cycle(supply.directions(connection).items())
+    pictures, size = (
+        maker.fresh_scenes if supply is SCENES else maker.corpus,
+        maker.batcher(saved.recipe).size,
+    )
     with locked_for_command(settings):
-        generator.maker.crafter(saved.recipe, direction, lambda: None)
-        started = time.monotonic()
-        [tile] = generator.maker.make(saved.recipe, {source_id: direction}).values()
-        seconds = time.monotonic() - started
-    with engine.connect() as connection:
-        tile_id = store_tile(connection, source_id=source_id, recipe_id=saved.id, **vars(tile))
-        stored = select(tile_pictures.c.jpeg).where(tile_pictures.c.tile_id == tile_id)
-        jpeg = connection.execute(stored).scalar_one()
-    if jpeg != tile.jpeg:
-        raise CaptchaError("A tile came back from the database changed.")
-    width, height = Image.open(io.BytesIO(jpeg)).convert("RGB").size
+        tile, *_ = maker.make(saved.recipe, pictures, dict(islice(ways, 1))).values()
+        made, started = 0, time.monotonic()
+        while (seconds := time.monotonic() - started) < _SECONDS_OF_CRAFTING:
+            made += len(maker.make(saved.recipe, pictures, dict(islice(ways, size))))
+    width, height = decode(tile.jpeg).size
+    # A pass retires its nine scenes, where a corpus's tile lasts for many showings.
+    visitors = HOUR * made / seconds / GRID_SIZE * (1 if supply is SCENES else settings.tile_showings)
     return (
-        f"{generator.maker.device} made a tile of recipe {saved} in {seconds:.1f} s. "
-        f"It was stored, and decodes to {width}x{height} px at {tile.clarity:.0f} dB."
+        f"{maker.device} makes {made / seconds:.1f} tiles a second of {supply.title} by recipe {saved}, "
+        f"which supports {visitors:,.0f} visitors an hour. "
+        f"A tile decodes to {width}x{height} px at {tile.clarity:.0f} dB."
     )
 
 

@@ -10,10 +10,15 @@ from captcha_server.settings import Settings
 
 
 def models_in_use(engine: Engine, settings: Settings) -> list[str]:
-    """Those of the chosen recipes and of their gates, then the audit's."""
+    """Those that craft, judge and approve the chosen recipes' tiles of each supply, then the audit's."""
     book = list_recipes(engine)
     with engine.connect() as connection:
-        chosen_ids = chosen_recipes(connection)
-    chosen = [saved for saved in book if saved.id in chosen_ids]
-    models = [model for s in chosen for model in (*s.recipe.surrogates, s.recipe.judge, approving_model(s))]
+        chosen = chosen_recipes(connection)
+    models = [
+        model
+        for saved in book
+        if saved.id in chosen
+        for recipe in (saved.recipe.for_scenes(), saved.recipe)
+        for model in (*recipe.surrogates, *recipe.own_surrogates, recipe.judge, approving_model(recipe))
+    ]
     return list(dict.fromkeys(split_model(model)[0] for model in [*models, *settings.solver_models]))

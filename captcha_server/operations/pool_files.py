@@ -31,7 +31,8 @@ from captcha_server.operations.snapshots import Kind, frozen, write_snapshot
 from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, save_recipe
 from captcha_server.pool.retirement import retire_superseded, retire_worn
 from captcha_server.pool.serving import chosen_recipes, servable
-from captcha_server.pool.supplies import SUPPLIES, Supply, default_supply
+from captcha_server.pool.scene_stock import retire_due_scenes
+from captcha_server.pool.supplies import DEMO, SCENES, SUPPLIES, Supply, default_supply
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
@@ -40,14 +41,15 @@ ADDED, PRESENT, DISPUTED = "added", "already here", "labelled otherwise here"
 _SOURCES_A_COMMIT = 50
 
 
-def save_pool(engine: Engine, path: Path) -> int:
+def save_pool(engine: Engine, path: Path, pictures: str | None = None) -> int:
     """Save the tiles in service, with their sources, recipe, verdict and audits. Returns how many."""
     with frozen(engine) as connection:
-        supply, recipe_id = _serving(connection)
+        supply, recipe_id = _serving(connection, pictures)
         corpus = supply.corpus
-        of_corpus = select(categories.c.id).where(categories.c.corpus == corpus)
+        carried = categories.c.corpus.in_([corpus, Corpus.DEMO])
+        of_corpus = select(categories.c.id).where(carried)
         saved = (tiles.c.recipe_id == recipe_id) & tiles.c.source_id.in_(
-            select(sources.c.id).where(in_corpus(corpus))
+            select(sources.c.id).where(in_corpus(corpus, Corpus.DEMO))
         )
         tiled = select(tiles.c.source_id).where(saved)
         selection = {
@@ -56,7 +58,7 @@ def save_pool(engine: Engine, path: Path) -> int:
                 table: (table.c.recipe_id == recipe_id) & (table.c.corpus == corpus)
                 for table in (schema.verdicts, schema.audits)
             },
-            categories: categories.c.corpus == corpus,
+            categories: carried,
             look_alikes: look_alikes.c.category_id.in_(of_corpus) & look_alikes.c.other_id.in_(of_corpus),
             sources: sources.c.id.in_(tiled),
             source_pictures: source_pictures.c.source_id.in_(tiled),
@@ -70,9 +72,9 @@ def save_pool(engine: Engine, path: Path) -> int:
 def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Supply, Counter[str]]:
     """Add what is new in an open pool file, and activate its recipe. A load that was cut off can be rerun."""
     outcomes: Counter[str] = Counter()
-    supply = SUPPLIES[saved.scalar(select(categories.c.corpus).limit(1)) or Corpus.SCENES]
-    corpus = supply.corpus
-    recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved, corpus)
+    corpus = saved.scalar(select(categories.c.corpus).where(categories.c.corpus != Corpus.DEMO).limit(1))
+    supply = SUPPLIES[corpus or Corpus.SCENES]
+    recipe, ids = _adopt_recipe(engine, saved), _adopt_categories(engine, saved)
     pictured = select(sources, source_pictures.c.png).join(source_pictures)
     for chunk in saved.execute(pictured).partitions(_SOURCES_A_COMMIT):
         with restocking(engine) as connection:
@@ -92,12 +94,15 @@ def load_pool(engine: Engine, settings: Settings, saved: Connection) -> tuple[Su
     activate_recipe(engine, recipe)
     with engine.connect() as connection:
         chosen = chosen_recipes(connection)
-    retire_superseded(engine, corpus, chosen)
+    for each in (supply, DEMO):
+        retire_superseded(engine, each.corpus, chosen)
+    if supply is SCENES:
+        retire_due_scenes(engine, settings, recipe.id, outcomes[ADDED])
     return supply, outcomes
 
 
-def _serving(connection: Connection) -> tuple[Supply, int]:
-    supply = default_supply(connection)
+def _serving(connection: Connection, pictures: str | None) -> tuple[Supply, int]:
+    supply = SUPPLIES[pictures] if pictures else default_supply(connection)
     if recipe_id := servable(connection, supply.corpus).recipe_for():
         return supply, recipe_id
     raise CaptchaError("There is no pool to save. Run `generate` first, with a recipe that is approved.")
@@ -110,12 +115,12 @@ def _adopt_recipe(engine: Engine, saved: Connection) -> SavedRecipe:
     return same[-1] if same else save_recipe(engine, row.name, recipe)
 
 
-def _adopt_categories(engine: Engine, saved: Connection, corpus: Corpus) -> dict[int, int]:
+def _adopt_categories(engine: Engine, saved: Connection) -> dict[int, int]:
     """Each category's id here, by its id in the file."""
     ids = {}
     with changing_pool(engine) as connection:
         for row in saved.execute(select(categories)):
-            ids[row.id] = ensure_category(connection, corpus, row.name)
+            ids[row.id] = ensure_category(connection, row.corpus, row.name)
             this = categories.c.id == ids[row.id]
             ours = connection.execute(select(categories.c.translations).where(this)).scalar_one()
             connection.execute(categories.update().where(this).values(translations=row.translations | ours))
@@ -155,7 +160,9 @@ def _adopt_tiles(
     if new := [tile for tile in theirs if tile.created_at > newest]:
         retire_worn(connection, settings, source_id, recipe_id)
     for tile in new:
-        measures = {name: getattr(tile, name) for name in ("created_at", "clarity", "colour_noise", "lean")}
+        measures = {
+            name: getattr(tile, name) for name in ("created_at", "clarity", "colour_noise", "lean", "tuning")
+        }
         store_tile(connection, tile.jpeg, **owner, **measures)
     return len(new)
 

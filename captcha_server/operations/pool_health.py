@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import BigInteger, Connection, case, cast, func, select
 
 from captcha_server.audit.approval import Verdict, read_verdicts
-from captcha_server.audit.records import Audit, audits_of
+from captcha_server.audit.records import Audit, audits_of, is_current
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges.sites import ANY_SITE, Site
 from captcha_server.challenges.traffic import HOUR, Totals, summed, this_hour, totals_by
@@ -19,7 +19,6 @@ from captcha_server.settings import Settings
 
 ATTEMPTS_TO_LEARN_A_SOURCE = 9
 """What a guessing bot with a memory spends: see docs/threats.md."""
-DAYS_AN_AUDIT_LASTS = 30
 
 
 @dataclass(frozen=True)
@@ -67,13 +66,8 @@ def pool_health(
     health = {}
     for supply, stock in stocks.items():
         served = [site.sitekey for site in sites if supply_of(site, stocks) is supply]
-        audits, fingerprint = audits_of(connection, supply), supply.fingerprint(connection)
-        oldest = time.time() - DAYS_AN_AUDIT_LASTS * 24 * HOUR
-        current = {
-            key: audit
-            for key, audit in audits.items()
-            if audit.fingerprint == fingerprint and audit.created_at > oldest
-        }
+        audits = audits_of(connection, supply)
+        current = {key: audit for key, audit in audits.items() if is_current(connection, supply, audit)}
         made, tuned, showings_left = _count_tiles(connection, supply, settings.tile_showings)
         health[supply] = PoolHealth(
             supply,

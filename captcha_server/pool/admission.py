@@ -1,39 +1,52 @@
 """Judging a tile as a visitor would receive it: after encoding."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
 from PIL import Image
+from torch import Tensor
 
 from captcha_server.adversarial.batching import Batcher
-from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.distances import clarity, colour_noise
-from captcha_server.adversarial.heads import Labels
 from captcha_server.adversarial.tensors import Images, to_images, to_pictures
 from captcha_server.recipes import Recipe
 
 CLARITY_FLOOR = 10
 MAX_TILE_BYTES = 8000  # Nine of them in base64 keep a grid under 100 kB.
 
+_ENCODERS = ThreadPoolExecutor()  # Pillow's codecs release the interpreter lock.
+
+
+class AnyCrafter(Protocol):
+    """What crafts one supply's pictures. Only it knows what its labels hold."""
+
+    recipe: Recipe
+
+    def craft(self, clean: Images, labels: Sequence[Any], pause: Callable[[], object]) -> Images: ...
+
+    def lean(self, clean: Images, tiles: Images, labels: Sequence[Any]) -> Tensor: ...
+
 
 @dataclass(frozen=True)
 class Candidate:
+    clean: Image.Image
     jpeg: bytes
     clarity: float
     colour_noise: float
     lean: float
+    fault: str | None
+    """Why it cannot be admitted."""
 
-    def fault(self, recipe: Recipe) -> str | None:
-        # Written so that a NaN fails.
-        if not self.clarity >= CLARITY_FLOOR:
-            return f"clarity under {CLARITY_FLOOR} dB"
-        if not self.lean <= recipe.max_lean:
-            return "the judge still sees the truth"
-        return None
+    @property
+    def measures(self) -> dict[str, float]:
+        return {"clarity": self.clarity, "colour_noise": self.colour_noise, "lean": self.lean}
 
 
-def examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) -> list[Candidate]:
+def examine(crafter: AnyCrafter, clean: Images, crafted: Images, labels: Sequence[Any]) -> list[Candidate]:
     """Encode the tiles and measure what decodes. It may share the device with the next batch's crafting."""
 
     def some(rows: Sequence[int]) -> list[Candidate]:
@@ -43,11 +56,24 @@ def examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) ->
     return [candidate for part in parts for candidate in part]
 
 
-def _examine(crafter: Crafter, clean: Images, crafted: Images, labels: Labels) -> list[Candidate]:
-    encoded = [encode(picture, crafter.recipe) for picture in to_pictures(crafted)]
-    decoded = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in encoded], clean.device)
-    measures = clarity(clean, decoded), colour_noise(clean, decoded), crafter.lean(decoded, labels)
-    return [Candidate(*fields) for fields in zip(encoded, *(m.tolist() for m in measures), strict=True)]
+def _examine(crafter: AnyCrafter, clean: Images, crafted: Images, labels: Sequence[Any]) -> list[Candidate]:
+    jpegs = list(_ENCODERS.map(partial(encode, recipe=crafter.recipe), to_pictures(crafted)))
+    tiles = to_images(list(_ENCODERS.map(decode, jpegs)), clean.device)
+    measures = clarity(clean, tiles), colour_noise(clean, tiles), crafter.lean(clean, tiles, labels)
+    rows = zip(to_pictures(clean), jpegs, *(measure.tolist() for measure in measures), strict=True)
+    return [
+        Candidate(picture, jpeg, decibels, colour, lean, _fault(crafter.recipe, decibels, lean))
+        for picture, jpeg, decibels, colour, lean in rows
+    ]
+
+
+def _fault(recipe: Recipe, decibels: float, lean: float) -> str | None:
+    # Written so that a NaN fails.
+    if not decibels >= CLARITY_FLOOR:
+        return "the noise makes it too hard to see"
+    if not lean <= recipe.max_lean:
+        return "a model still recognises it"
+    return None
 
 
 def encode(picture: Image.Image, recipe: Recipe, most_bytes: int | None = MAX_TILE_BYTES) -> bytes:
@@ -58,3 +84,7 @@ def encode(picture: Image.Image, recipe: Recipe, most_bytes: int | None = MAX_TI
         if most_bytes is None or jpeg.tell() <= most_bytes:
             break
     return jpeg.getvalue()
+
+
+def decode(file: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(file)).convert("RGB")

@@ -1,38 +1,43 @@
-"""Short claims on sources. A live generator renews its own, and a dead one's lapse."""
+"""Short claims on rows, for work that must survive a crash: jobs, and the sources of a batch.
+
+A live generator renews its leases, and a dead one's lapse, after which any generator takes the work.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, Engine, Update, select
+from sqlalchemy import ColumnElement, Engine, Table, Update
 from sqlalchemy.exc import OperationalError
 
-from captcha_server.db.schema import sources
 from captcha_server.errors import cause_of
 
 LEASE_SECONDS = 15
+_MOST_CLOCK_SKEW = 60
 
 log = logging.getLogger(__name__)
 
 
-def claim(engine: Engine, source_ids: Collection[int], condition: ColumnElement[bool]) -> set[int]:
-    """Lease those of the sources that meet the condition and that nobody holds."""
-    unheld = _lease(source_ids, LEASE_SECONDS).where(sources.c.leased_until <= time.time(), condition)
-    with engine.begin() as connection:
-        return set(connection.scalars(unheld.returning(sources.c.id)))
+def is_leased(table: Table) -> ColumnElement[bool]:
+    """A lease that ends too far ahead was written before the clock was set back, and has lapsed too."""
+    return table.c.leased_until.between(now := time.time(), now + LEASE_SECONDS + _MOST_CLOCK_SKEW)
+
+
+def leasing(rows: Update) -> Update:
+    return rows.values(leased_until=time.time() + LEASE_SECONDS)
 
 
 @contextmanager
-def holding(engine: Engine, source_ids: Collection[int]) -> Iterator[None]:
-    """Renew the sources' leases while the block runs, and end them after."""
+def holding(engine: Engine, rows: Update) -> Iterator[None]:
+    """Renew the rows' leases while the block runs, and end them after it."""
     try:
-        with renewing(engine, lambda: _lease(source_ids, LEASE_SECONDS)):
+        with renewing(engine, lambda: leasing(rows)):
             yield
     finally:
         with engine.begin() as connection:
-            connection.execute(_lease(source_ids, 0))
+            connection.execute(rows.values(leased_until=0))
 
 
 @contextmanager
@@ -54,10 +59,3 @@ def renewing(engine: Engine, renewal: Callable[[], Update]) -> Iterator[None]:
     finally:
         finished.set()
         renewer.join()
-
-
-def _lease(source_ids: Collection[int], seconds: float) -> Update:
-    # Rows are locked in id order, as the web workers' counts lock them, or PostgreSQL could deadlock.
-    in_order = select(sources.c.id).where(sources.c.id.in_(source_ids)).order_by(sources.c.id)
-    locked = sources.c.id.in_(in_order.with_for_update(key_share=True).correlate(None))
-    return sources.update().where(locked).values(leased_until=time.time() + seconds)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, Engine, select
+from sqlalchemy import ColumnElement, Connection, Engine, exists, select
 
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.db import changing_pool
@@ -12,9 +12,10 @@ from captcha_server.pool.serving import chosen_recipes, servable
 from captcha_server.settings import Settings
 
 
-def is_worn(settings: Settings) -> ColumnElement[bool]:
-    oldest = time.time() - settings.tile_days * 24 * 3600
-    return (tiles.c.showings >= settings.tile_showings) | (tiles.c.created_at < oldest)
+def is_worn(settings: Settings, *, showings: bool = True) -> ColumnElement[bool]:
+    """The condition for a tile to be too old, or to have been shown too often."""
+    too_old = tiles.c.created_at < time.time() - settings.tile_days * 24 * 3600
+    return too_old | (tiles.c.showings >= settings.tile_showings) if showings else too_old
 
 
 def retire_worn(connection: Connection, settings: Settings, source_id: int, recipe_id: int) -> None:
@@ -33,3 +34,6 @@ def retire_superseded(engine: Engine, corpus: Corpus, chosen: Collection[int]) -
         stock = servable(connection, corpus)
         if stock.recipe_for() == stock.active and chosen_recipes(connection) <= set(chosen):
             connection.execute(tiles.delete().where(superseded))
+            if not corpus.serves_in_pairs:  # A scene is made for its one tile.
+                untiled = ~exists().where(tiles.c.source_id == sources.c.id)
+                connection.execute(sources.delete().where(in_corpus(corpus), untiled))

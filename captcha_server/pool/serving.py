@@ -53,7 +53,10 @@ def servable(connection: Connection, corpus: Corpus) -> Stock:
         select(verdicts.c.recipe_id).where(verdicts.c.passed, verdicts.c.corpus == corpus)
     )
     return Stock(
-        {recipe_id: askable(counts).total() for recipe_id, counts in directions.items()},
+        {
+            recipe_id: askable(counts, corpus.serves_in_pairs).total()
+            for recipe_id, counts in directions.items()
+        },
         set(directions if corpus is Corpus.DEMO else passed),
         connection.scalar(select(pool_state.c.recipe_id)),
     )
@@ -79,9 +82,10 @@ def in_service(connection: Connection, corpus: Corpus, recipe_id: int) -> list[S
     stock: dict[Direction, dict[int, list[int]]] = defaultdict(dict)
     for source_id, category, decoy, tile_id in rows:
         stock[category, decoy].setdefault(source_id, []).append(tile_id)
+    counts = askable({way: len(tiled) for way, tiled in stock.items()}, corpus.serves_in_pairs)
     return [
         ServedSource(source_id, *direction, tile_ids)
-        for direction, count in askable({way: len(tiled) for way, tiled in stock.items()}).items()
+        for direction, count in counts.items()
         for source_id, tile_ids in list(stock[direction].items())[:count]
     ]
 

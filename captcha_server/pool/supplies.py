@@ -4,7 +4,7 @@ The pool, the audit, the lab and studies ask a supply, and need not know which k
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from typing import NamedTuple
@@ -13,9 +13,17 @@ from sqlalchemy import Connection, select
 
 from captcha_server.balance import Direction
 from captcha_server.corpus import readiness
-from captcha_server.db.schema import Corpus, categories
+from captcha_server.corpus.categories import in_corpus
+from captcha_server.db.schema import Corpus, categories, sources, tiles
+from captcha_server.pool.recipe_book import SavedRecipe
 from captcha_server.pool.serving import servable
-lazy from captcha_server.scenes.names import OBJECTS, questions
+from captcha_server.recipes import Recipe
+from captcha_server.scenes.names import OBJECTS, questions
+lazy from captcha_server.pool.corpus_stock import restock_corpus
+lazy from captcha_server.pool.generator import Generator
+lazy from captcha_server.pool.pictures import Pictures
+lazy from captcha_server.pool.scene_stock import restock_scenes
+lazy from captcha_server.pool.tile_maker import TileMaker
 
 _TRIAL_SCENES_A_DIRECTION = 24  # Enough for the longest study.
 
@@ -51,8 +59,29 @@ class Supply(ABC):
         """The name of each category in `directions`."""
 
     @abstractmethod
+    def titles(self, connection: Connection, keys: Sequence[int]) -> dict[int, str]:
+        """The names of these sources."""
+
+    @abstractmethod
     def question(self, name: str, translations: Mapping[str, str], languages: Sequence[str]) -> Question:
         """Ask for a category in the first of the languages that it is known in."""
+
+    @abstractmethod
+    def applied(self, recipe: Recipe) -> Recipe:
+        """The recipe as it applies to this supply."""
+
+    @abstractmethod
+    def pictures(self, maker: TileMaker) -> Pictures:
+        """What loads the sources in `directions` onto the maker's device, and crafts them."""
+
+    @abstractmethod
+    def restock(
+        self, generator: Generator, saved: SavedRecipe, wanted: int | None, pause: Callable[[], object]
+    ) -> list[str | None] | None:
+        """Make and store one batch, of at most `wanted` tiles if that is given.
+
+        Return each tile's fault, with None for one that was admitted. Return None if no tile is owed.
+        """
 
 
 class CorpusSupply(Supply):
@@ -69,9 +98,23 @@ class CorpusSupply(Supply):
         named = select(categories.c.id, categories.c.name).where(categories.c.corpus == self.corpus)
         return dict(connection.execute(named).all())
 
+    def titles(self, connection: Connection, keys: Sequence[int]) -> dict[int, str]:
+        return dict(connection.execute(select(*sources.c["id", "name"]).where(sources.c.id.in_(keys))).all())
+
     def question(self, name: str, translations: Mapping[str, str], languages: Sequence[str]) -> Question:
         language = next((language for language in languages if language in translations), None)
         return Question(translations[language] if language else name, language)
+
+    def applied(self, recipe: Recipe) -> Recipe:
+        return recipe
+
+    def pictures(self, maker: TileMaker) -> Pictures:
+        return maker.corpus
+
+    def restock(
+        self, generator: Generator, saved: SavedRecipe, wanted: int | None, pause: Callable[[], object]
+    ) -> list[str | None] | None:
+        return restock_corpus(generator, self.corpus, saved, wanted, pause)
 
 
 class SceneSupply(Supply):
@@ -79,7 +122,10 @@ class SceneSupply(Supply):
         return True
 
     def fingerprint(self, connection: Connection) -> str:
-        return self.corpus
+        """Own surrogates make quite other tiles than stock ones do."""
+        tiled = select(tiles.c.tuning).join(sources).where(in_corpus(self.corpus))
+        newest = connection.scalar(tiled.order_by(tiles.c.id.desc()).limit(1))
+        return "own surrogates" if newest else "stock surrogates"
 
     def directions(self, connection: Connection) -> dict[int, Direction]:
         """These scenes are never stored and never serve. Each is composed from its number when needed."""
@@ -88,16 +134,30 @@ class SceneSupply(Supply):
     def names(self, connection: Connection) -> dict[int, str]:
         return dict(enumerate(OBJECTS))
 
+    def titles(self, connection: Connection, keys: Sequence[int]) -> dict[int, str]:
+        return {key: f"scene {key}" for key in keys}
+
     def question(self, name: str, translations: Mapping[str, str], languages: Sequence[str]) -> Question:
         sentences = questions(name)
         language = next((language for language in languages if language in sentences), "en")
         return Question(name, language, sentences[language])
 
+    def applied(self, recipe: Recipe) -> Recipe:
+        return recipe.for_scenes()
 
-OWN = CorpusSupply(Corpus.OWN, "your pictures")
-STUDY = CorpusSupply(Corpus.STUDY, "the pictures set aside for studies")
-SCENES = SceneSupply(Corpus.SCENES, "scenes")
-DEMO = SceneSupply(Corpus.DEMO, "the demo's scenes")
+    def pictures(self, maker: TileMaker) -> Pictures:
+        return maker.numbered_scenes
+
+    def restock(
+        self, generator: Generator, saved: SavedRecipe, wanted: int | None, pause: Callable[[], object]
+    ) -> list[str | None] | None:
+        return restock_scenes(generator, self.corpus, saved, wanted, pause)
+
+
+OWN: Supply = CorpusSupply(Corpus.OWN, "your pictures")
+STUDY: Supply = CorpusSupply(Corpus.STUDY, "the pictures set aside for studies")
+SCENES: Supply = SceneSupply(Corpus.SCENES, "scenes")
+DEMO: Supply = SceneSupply(Corpus.DEMO, "the demo's scenes")
 SUPPLIES: dict[str, Supply] = {supply.corpus: supply for supply in (OWN, STUDY, SCENES, DEMO)}
 
 FOR_SITES: dict[str, tuple[Supply, ...]] = {"own": (OWN, SCENES), "scenes": (SCENES,)}

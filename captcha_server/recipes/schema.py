@@ -1,12 +1,14 @@
 """Every setting of a recipe, with its range and its help text.
 
-A stored recipe spells out everything, so a changed preset never alters it. A recipe's field has a default
-only where that default turns the feature off.
+A stored recipe spells out everything, so a changed preset never alters it. A field has a default only where
+recipes were stored before it existed.
 """
 
+import math
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from captcha_server.adversarial.attacks import ATTACKS, AnyAttack, Greedy, Minimal
 from captcha_server.errors import SettingError
@@ -98,15 +100,55 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     quality: Annotated[int, Meta(ge=30, le=95, description="JPEG quality")]
     subsampling: Annotated[Literal["4:2:0", "4:4:4"], Meta(description="JPEG chroma subsampling")]
 
+    scene_epsilon: Annotated[float, Meta(gt=0, le=64, description="Epsilon, for scenes")] = 24
+    scene_clarity: Annotated[float, Meta(ge=10, le=60, description="Clarity, for scenes")] = 16
+    scene_steps: Annotated[
+        int, Meta(ge=1, le=2000, description="Most steps that the attack takes on a scene")
+    ] = 20
+    scene_surrogates: Annotated[
+        tuple[Model, ...],
+        Meta(min_length=1, max_length=16, description="Stock models to craft scenes against"),
+    ] = ("timm/vit_small_patch16_224.augreg_in21k_ft_in1k@128",)
+    own_surrogates: Annotated[
+        tuple[Model, ...],
+        Meta(
+            max_length=16, description="Small models that the install fine-tunes, and crafts scenes against"
+        ),
+    ] = (
+        "timm/resnet18.a1_in1k@96",
+        "timm/convnext_atto.d2_in1k@128",
+        "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k@128",
+    )
+    scene_judge: Annotated[Model, Meta(description="The model that calibrates the pull on scenes")] = (
+        "timm/mobilenetv3_large_100.ra_in1k@160"
+    )
+
     def __post_init__(self) -> None:
         if split_model(self.judge)[0] in {split_model(model)[0] for model in self.surrogates}:
             raise SettingError("judge", "The judge must not be one of the surrogates.")
+        if split_model(self.scene_judge)[0] in {split_model(model)[0] for model in self.scene_surrogates}:
+            raise SettingError("scene_judge", "The judge of scenes must not be one of their surrogates.")
         if isinstance(self.attack, Minimal) and not self.least:
             raise SettingError("least", "The minimal attack always searches for the least noise.")
 
     def has_seen(self, model: str) -> bool:
-        """Whether it crafts or admits with a model of this name, whoever publishes it."""
-        return _lineage(model) in map(_lineage, (*self.surrogates, self.judge))
+        """Whether these very weights craft or judge its tiles, at whatever size."""
+        return split_model(model)[0] in {split_model(each)[0] for each in (*self.surrogates, self.judge)}
+
+    def for_scenes(self) -> "Recipe":
+        """The recipe with its settings for scenes in place of those for a corpus."""
+        attack = self.attack
+        if steps := getattr(attack, "steps", None):
+            attack = replace(attack, steps=min(steps, self.scene_steps))
+        return replace(
+            self,
+            attack=attack,
+            epsilon=self.scene_epsilon,
+            clarity=self.scene_clarity,
+            surrogates=self.scene_surrogates,
+            judge=self.scene_judge,
+            max_lean=math.inf,  # Scenes are balanced as a whole, by calibration, and not one by one.
+        )
 
     @property
     def shaping(self) -> Shaping:
@@ -117,12 +159,6 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             sensitivity=self.sensitivity,
             space=self.space,
         )
-
-
-def _lineage(model: str) -> str:
-    """Every SigLIP counts as one model, since each descends from the same training."""
-    name = split_model(model)[0].lower().rstrip("/").rpartition("/")[2]
-    return "siglip" if "siglip" in name else name
 
 
 def split_model(model: str) -> tuple[str, int]:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from captcha_server.scenes.cut_outs import CUT_OUT_SIDE, DISTANCE_LEVELS, MARGIN
+from captcha_server.scenes.names import OBJECTS
 from captcha_server.scenes.objects import MODELS, Model
 from captcha_server.scenes.solids import Floats, unit
 
@@ -124,3 +125,9 @@ def creases(depth: Floats, covered: NDArray[np.bool_]) -> Floats:
     behind = ((depth - ndimage.uniform_filter(depth, 17)) / 12).clip(0, 1)
     darkness: Floats = 0.3 * line + 0.14 * behind
     return darkness
+
+
+def render_all() -> NDArray[np.uint8]:
+    """A new cut-out of every object, from secret random numbers, as [objects, 4, side, side]."""
+    rng = np.random.default_rng()
+    return np.stack([render(name, rng).transpose(2, 0, 1) for name in OBJECTS])

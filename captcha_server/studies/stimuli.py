@@ -14,19 +14,16 @@ from captcha_server.adversarial.distances import distances
 from captcha_server.adversarial.tensors import Images, to_images, to_pictures
 from captcha_server.audit.auditing import adaptive_rates
 from captcha_server.audit.samples import Sample, balanced
-from captcha_server.corpus.browsing import pictures_where
-from captcha_server.db.schema import categories, sources
 from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.errors import CaptchaError
-from captcha_server.pool.admission import encode
+from captcha_server.pool.admission import MAX_TILE_BYTES, decode, encode
 from captcha_server.pool.job_context import JobContext
 from captcha_server.pool.serving import ServedSource
 from captcha_server.recipes import Recipe
 from captcha_server.studies.design import Design
-from captcha_server.studies.plans import Plan
-from captcha_server.studies.records import Stage, Study, locked_study, plan_now
+from captcha_server.studies.plans import SOLVER_SOURCES, Plan
+from captcha_server.studies.records import Stage, Study, check_runnable, locked_study, plan_now, set_open
 
-_SOLVER_SOURCES = 48
 
 
 def prepare(context: JobContext, study_id: int) -> None:
@@ -35,6 +32,7 @@ def prepare(context: JobContext, study_id: int) -> None:
     with context.engine.begin() as connection:
         if (study := locked_study(connection, study_id)).stage != Stage.DRAFT:
             return
+        check_runnable(connection, study)
         plan = study.plan or plan_now(connection, study.design)
         connection.execute(this.values(plan=msgspec.to_builtins(plan)))
         made = set(connection.scalars(select(stimuli.c.source).where(stimuli.c.study_id == study_id)))
@@ -63,7 +61,7 @@ def measure_solvers(context: JobContext, study_id: int) -> None:
         for r in rows
         if not r.condition
     ]
-    if not (chosen := balanced(served, _SOLVER_SOURCES)):
+    if not (chosen := balanced(served, SOLVER_SOURCES)):
         raise CaptchaError("The study's pictures are too few for solvers to play a grid.")
     pictures = {(row.source, row.condition): row.picture for row in rows}
     clean: list[Image.Image] = [Image.open(io.BytesIO(pictures[source.id, 0])) for source in chosen]
@@ -73,8 +71,7 @@ def measure_solvers(context: JobContext, study_id: int) -> None:
         )
         for condition in range(len(study.design.names))
     ]
-    recipes = [None, *(condition.recipe for condition in study.design.conditions)]
-    rates = adaptive_rates(samples, recipes, context.settings, context.progress)
+    rates = adaptive_rates(samples, context.settings, context.progress)
     _store(context, study, [], solver_rates=msgspec.to_builtins(rates))
 
 
@@ -86,46 +83,39 @@ def _sources_of(design: Design, plan: Plan) -> tuple[list[int], list[int]]:
 
 
 def _render(context: JobContext, study: Study, keys: Sequence[int], conditions: int) -> list[dict[str, Any]]:
-    design, maker = study.design, context.generator.maker
+    design, supply, rows = study.design, study.design.supply, []
     with context.engine.connect() as connection:
-        usable = categories.c.corpus == design.corpus
-        query = pictures_where(sources.c.id.in_(keys), usable, sources.c.decoy_id.is_not(None))
-        found = connection.execute(query.add_columns(sources.c.decoy_id)).all()
-        names = dict(connection.execute(select(categories.c.id, categories.c.name)).all())
+        directions, names = supply.directions(connection), supply.names(connection)
+        titles = supply.titles(connection, keys)
+    pictures = supply.pictures(context.generator.maker)
+    ways = {key: directions[key] for key in keys if key in directions}
+    found, clean, labels = pictures.load(ways)
     if len(found) < len(keys):
         _store(context, study, [], plan=None)
         raise CaptchaError("Some of the study's pictures were removed meanwhile. Make the stimuli again.")
-    clean, ways = (
-        maker.images([row.id for row in found]),
-        [(row.category_id, row.decoy_id) for row in found],
-    )
-    asked, rows = {category for way in ways for category in way}, []
+    most_bytes = MAX_TILE_BYTES if design.task == "grid" else None  # A grid is timed as visitors get it.
+    asked = {category for way in ways.values() for category in way}
     for condition in range(conditions):
         recipe = design.conditions[max(0, condition - 1)].recipe  # The control is encoded as the first is.
         recipe = replace(recipe, least=recipe.least or design.matched_on == "fooling")
-        crafted = (
-            maker.crafter(recipe, asked, context.progress).craft(clean, ways, context.progress)
-            if condition
-            else clean
-        )
-        files = _encoded(crafted, recipe, lossless=design.matched_on == "fooling")
-        measured = distances(clean, to_images([Image.open(io.BytesIO(file)) for file in files], clean.device))
-        for row, file, measures in zip(found, files, measured, strict=True):
-            labels = {"name": row.name, "category": row.category, "decoy": names[row.decoy_id]}
-            rows.append(
-                {"study_id": study.id, "source": row.id, "condition": condition, "picture": file}
-                | labels
-                | measures
-            )
+        crafted = clean
+        if condition:
+            crafted = pictures.crafter(recipe, asked, context.progress).craft(clean, labels, context.progress)
+        files = _encoded(crafted, recipe, most_bytes, lossless=design.matched_on == "fooling")
+        measured = distances(clean, to_images([decode(file) for file in files], clean.device))
+        for key, file, measures in zip(found, files, measured, strict=True):
+            row = {"study_id": study.id, "source": key, "condition": condition, "picture": file}
+            category, decoy = (names[each] for each in ways[key])
+            rows.append(row | {"name": titles[key], "category": category, "decoy": decoy} | measures)
     return rows
 
 
-def _encoded(images: Images, recipe: Recipe, *, lossless: bool) -> list[bytes]:
+def _encoded(images: Images, recipe: Recipe, most_bytes: int | None, *, lossless: bool) -> list[bytes]:
     """As served; or as PNG, since JPEG would erase the least noise."""
     files = []
     for picture in to_pictures(images):
         picture.save(png := io.BytesIO(), "PNG")
-        files.append(png.getvalue() if lossless else encode(picture, recipe, most_bytes=None))
+        files.append(png.getvalue() if lossless else encode(picture, recipe, most_bytes))
     return files
 
 

@@ -13,6 +13,9 @@ _PLAIN = replace(
     PRESETS["mim"],
     surrogates=("timm/resnet50.a1_in1k@128",),
     epsilon=16,
+    scene_epsilon=16,
+    scene_clarity=10,
+    own_surrogates=(),
     clarity=10,
     easing=0,
     crop=1,
@@ -34,7 +37,7 @@ def _alphas(_: SavedRecipe) -> Design:
 
 def _visibility(_: SavedRecipe) -> Design:
     conditions = tuple(
-        Condition(f"{name}-{epsilon}", replace(_PLAIN, epsilon=epsilon, sensitivity=sensitivity))
+        Condition(f"{name}-{epsilon}", replace(_PLAIN, epsilon=epsilon, scene_epsilon=epsilon, sensitivity=sensitivity))
         for epsilon in (6, 16)
         for name, sensitivity in (("even", 0), ("textured", 1))
     )

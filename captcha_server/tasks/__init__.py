@@ -1,1 +1,1 @@
-"""What the generator process does, and in what order: operators' jobs, tiles, the gate, then audits."""
+"""The generator process: its Huey tasks, and the jobs that operators ask of it."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Engine, Update, select
 
 from captcha_server.db.schema import jobs
-from captcha_server.pool.leases import LEASE_SECONDS
+from captcha_server.pool.leases import is_leased, leasing
 
 _MOST_STARTS = 3
 _KEPT_SECONDS = 24 * 3600
@@ -89,7 +89,7 @@ def cancel(engine: Engine, condition: ColumnElement[bool]) -> None:
 
 def claim_job(engine: Engine, kinds: Collection[str]) -> QueuedJob | None:
     """Lease the oldest job that nobody holds."""
-    unheld = (jobs.c.state == State.OPEN) & (jobs.c.leased_until <= time.time()) & jobs.c.kind.in_(kinds)
+    unheld = (jobs.c.state == State.OPEN) & ~is_leased(jobs) & jobs.c.kind.in_(kinds)
     with engine.begin() as connection:
         for job_id, starts in connection.execute(
             select(jobs.c.id, jobs.c.starts).where(unheld).order_by(jobs.c.id)
@@ -100,9 +100,7 @@ def claim_job(engine: Engine, kinds: Collection[str]) -> QueuedJob | None:
                     f"The generator stopped {starts} times during this job. It may have run out of memory."
                 )
                 connection.execute(this.values(state=State.FAILED, error=error))
-            elif row := connection.execute(
-                this.values(starts=starts + 1, leased_until=time.time() + LEASE_SECONDS).returning(jobs)
-            ).first():
+            elif row := connection.execute(leasing(this).values(starts=starts + 1).returning(jobs)).first():
                 return QueuedJob._make(row)
     return None
 

@@ -1,29 +1,28 @@
-"""The generator process."""
+"""The generator process, and what each of its tasks does."""
 
 import logging
 import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Update, exists, select
+from sqlalchemy import Connection, Engine, exists, select
 from sqlalchemy.exc import OperationalError
 
-from captcha_server.audit.records import audits_of
+from captcha_server.audit.records import unaudited
 from captcha_server.corpus.categories import in_corpus
 from captcha_server.corpus.importing import settle
-from captcha_server.corpus.readiness import fingerprint
 from captcha_server.db import alone, open_database
 from captcha_server.db.schema import Corpus, jobs, recipes, sources
 from captcha_server.errors import CaptchaError, cause_of
-from captcha_server.pool.batches import forget_batch
-from captcha_server.pool.device_lock import locked_for_task
+from captcha_server.pool.device_lock import forget_batch, locked_for_task
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.job_context import JobContext
-from captcha_server.pool.leases import LEASE_SECONDS, renewing
-from captcha_server.pool.serving import chosen_recipes, servable
-from captcha_server.pool.supplies import OWN
+from captcha_server.pool.leases import LEASE_SECONDS, holding
+from captcha_server.pool.supplies import FOR_SITES
+from captcha_server.pool.tuner import Tuner
 from captcha_server.settings import Settings
 from captcha_server.tasks.jobs import (
     URGENT,
@@ -36,10 +35,13 @@ from captcha_server.tasks.jobs import (
     find_job,
     record,
 )
-from captcha_server.tasks.kinds import perform
 from captcha_server.tasks.presence import present
-from captcha_server.tasks.queue import Queue
+from captcha_server.tasks.queue import Queue, Task
 from captcha_server.tasks.stocking import Stocker
+lazy from captcha_server.audit.auditing import audit
+lazy from captcha_server.lab.previews import Preview
+lazy from captcha_server.lab.suggestions import suggest_categories
+lazy from captcha_server.studies import stimuli
 
 _SECONDS_BETWEEN_LOOKS = 0.3
 _SECONDS_BETWEEN_TRIES = 5
@@ -53,36 +55,41 @@ class Worker:
         self._engine, self._settings = engine, settings
         self._generator = Generator(engine, settings)
         self._stocker = Stocker(engine, settings, self._generator)
+        self._tuner = Tuner(self._generator)
         self._look_up = _now_and_then(self._run_urgent_jobs, _SECONDS_BETWEEN_LOOKS)
+        self._tasks: dict[Task, Callable[[], bool]] = {
+            Task.RUN_PREVIEW: partial(self._run_job, URGENT),
+            Task.RUN_JOB: partial(self._run_job, list(Kind)),
+            Task.MAKE_TILES: self._make_tiles,
+            Task.ORDER_AUDITS: self._order_audits,
+            Task.TUNE_SURROGATES: partial(self._tuner.work_a_while, self._look_up),
+        }
 
-    def work(self) -> bool:
-        """Do the most urgent thing. False if there was nothing to do."""
+    def run(self, task: Task) -> bool:
+        """Do one piece of the task's work. False if there was none."""
         try:
             with locked_for_task(self._settings):
-                self._settle_uploads()
-                return (
-                    self._run_job(URGENT)
-                    or self._run_job(list(Kind))
-                    or self._stocker.step(self._look_up)
-                    or self._order_audit()
-                )
+                return self._tasks[task]()
         except (OperationalError, OSError) as error:
             log.error("The generator is waiting for its database or disk: %s", cause_of(error))
             time.sleep(_SECONDS_BETWEEN_TRIES)
             return True
 
+    def work(self) -> bool:
+        """Run the first task that has work, without the queue."""
+        return any(map(self.run, Task))
+
     def _run_urgent_jobs(self) -> None:
         while self._run_job(URGENT):
             pass
 
-    def _settle_uploads(self) -> None:
-        """An upload that was broken off leaves its pictures without decoys."""
+    def _make_tiles(self) -> bool:
+        uncompared = exists().where(sources.c.twin_id.is_(None), in_corpus(Corpus.OWN))
         with self._engine.connect() as connection:
-            unsettled = connection.scalar(
-                select(exists().where(sources.c.twin_id.is_(None), in_corpus(Corpus.OWN)))
-            )
-        if unsettled:
+            unsettled = connection.scalar(select(uncompared))
+        if unsettled:  # An upload that was broken off leaves its pictures without decoys.
             settle(self._engine)
+        return self._stocker.step(self._look_up)
 
     def _run_job(self, kinds: Collection[str]) -> bool:
         if not (job := claim_job(self._engine, kinds)):
@@ -97,16 +104,13 @@ class Worker:
             if job.kind not in URGENT:
                 self._look_up()
 
-        def lease() -> Update:
-            return job.update().values(leased_until=time.time() + LEASE_SECONDS)
-
-        with suppress(CancelledError), renewing(self._engine, lease):
+        with suppress(CancelledError), holding(self._engine, job.update()):
             record(self._engine, job, **self._outcome(job, progress))
         return True
 
     def _outcome(self, job: QueuedJob, progress: Callable[..., None]) -> dict[str, Any]:
         try:
-            result = perform(
+            result = _perform(
                 JobContext(self._engine, self._settings, self._generator, progress), job.kind, job.order
             )
         except CancelledError, OperationalError:
@@ -116,28 +120,47 @@ class Worker:
             return {"state": State.FAILED, "error": str(error)}
         return {"state": State.DONE, "progress": 1, "result": result}
 
-    def _order_audit(self) -> bool:
-        """Audit each serving recipe that has not been since the corpus last changed."""
+    def _order_audits(self) -> bool:
+        """Order an audit of each serving recipe that has none of its pool as it is now."""
+        sample_size = self._settings.audit_sample
         with self._engine.connect() as connection:
-            if not self._settings.audit_sample or _audited_lately(connection):
+            if not sample_size or _audited_lately(connection):
                 return False
-            stock, corpus_now = servable(connection, Corpus.OWN), fingerprint(connection)
-            serving = {stock.recipe_for(recipe_id) for recipe_id in chosen_recipes(connection)} - {None}
-            current = {
-                key for key, audit in audits_of(connection, OWN).items() if audit.fingerprint == corpus_now
-            }
-        if not (due := serving - current):
+            least = 0 if self._stocker.is_idle else 2 * sample_size
+            due = [
+                {"supply": supply.corpus, "recipe_id": recipe_id, "sample_size": sample_size}
+                for supply in FOR_SITES["own"]
+                for recipe_id in unaudited(connection, supply, least)
+            ]
+        if not due:
             return False
         with alone(self._engine) as connection:
-            if _audited_lately(connection):  # Another generator was first.
-                return False
-            for recipe_id in due:
-                add_job(
-                    connection,
-                    Kind.AUDIT,
-                    {"recipe_id": recipe_id, "sample_size": self._settings.audit_sample},
-                )
+            for order in () if _audited_lately(connection) else due:  # Another generator may have been first.
+                add_job(connection, Kind.AUDIT, order)
         return True
+
+
+def _perform(context: JobContext, kind: str, order: dict[str, Any]) -> Any:
+    engine, settings, progress = context.engine, context.settings, context.progress
+    if kind in (Kind.SOLVERS, Kind.SUGGEST, Kind.AUDIT):
+        context.generator.maker.release()  # Larger models take the memory of the recipe's.
+    match Kind(kind):
+        case Kind.PREVIEW:
+            return Preview(context, **order).pictures()
+        case Kind.SWEEP:
+            return Preview(context, **order).sweep()
+        case Kind.PLAY:
+            return Preview(context, **order).play()
+        case Kind.STIMULI:
+            return stimuli.prepare(context, **order)
+        case Kind.SOLVERS:
+            return stimuli.measure_solvers(context, **order)
+        case Kind.SUGGEST:
+            return suggest_categories(engine, settings, progress=progress, **order)
+        case Kind.AUDIT:
+            return len(
+                audit(engine, settings, progress=progress, first_verdict=partial(progress, None), **order)
+            )
 
 
 def _audited_lately(connection: Connection) -> bool:
@@ -150,7 +173,7 @@ def run_worker(settings: Settings) -> None:
     engine = open_database(settings)
     with engine.begin() as connection:
         connection.execute(recipes.update().values(fault=None))
-    queue = Queue(engine, settings, Worker(engine, settings).work)
+    queue = Queue(engine, settings, Worker(engine, settings).run)
     queue.wake()
     queue.wake_after(LEASE_SECONDS + 1)  # For what a generator that died had in hand.
     with present(engine, settings):

@@ -24,6 +24,7 @@ from captcha_server.tasks.presence import running_generators
 from captcha_server.web.install import install
 
 _TRAFFIC = {
+    "free_passes": "Tokens given without a grid.",
     "grids": "Grids released.",
     "passes": "Challenges passed with pictures.",
     "failures": "Challenges answered wrongly.",

@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.bulk_insert(ticket_era, [{"number": 0, "forgotten_until": 0}])
     op.alter_column("buckets", "poured_at", new_column_name="changed_at")
     op.drop_column("sites", "allow_starter")
+    op.add_column("spent", sa.Column("reply", sa.Text))
     op.add_column("sources", sa.Column("rejected_for", sa.Text))
     for table, name, kind, default in (
         ("sites", "pictures", sa.Text(), "own"),

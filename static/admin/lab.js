@@ -1,7 +1,7 @@
 // The tuning lab: starting jobs without leaving the page, and drawing a tile's noise at any alpha.
 import { parse, update } from "./admin.js";
+import "../grid.js";
 
-const SIDE = 128;
 const GAIN = 6;
 const MASKS = {
   none: { mask: 0, sensitivity: 0 },
@@ -13,14 +13,14 @@ const form = document.getElementById("settings");
 const fields = form.elements;
 const slider = document.getElementById("alpha-slider");
 const decoded = new WeakMap();
-let playStarted;
+const number = (field) => Number(field.value.replace(",", "."));
 
 async function pixels(source) {
   const image = Object.assign(new Image(), { src: source });
   await image.decode();
-  const context = new OffscreenCanvas(SIDE, SIDE).getContext("2d");
+  const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
   context.drawImage(image, 0, 0);
-  return context.getImageData(0, 0, SIDE, SIDE).data;
+  return context.getImageData(0, 0, image.width, image.height).data;
 }
 
 // Alpha scales the noise's U and V and leaves its Y, so the last run's noise gives a fair likeness of the next.
@@ -29,7 +29,8 @@ async function drawPreview(row) {
   if (!decoded.has(row)) decoded.set(row, Promise.all([row.querySelector("img").src, canvases[0].dataset.tile].map(pixels)));
   const [clean, tile] = await decoded.get(row);
   const scale = Number(row.dataset.alpha) ? alpha() / row.dataset.alpha : 1;
-  const panels = canvases.map(() => new ImageData(SIDE, SIDE));
+  const side = Math.sqrt(clean.length / 4);
+  const panels = canvases.map(() => new ImageData(side, side));
   for (let at = 0; at < clean.length; at += 4) {
     const noise = [0, 1, 2].map((channel) => tile[at + channel] - clean[at + channel]);
     const y = 0.299 * noise[0] + 0.587 * noise[1] + 0.114 * noise[2];
@@ -39,10 +40,10 @@ async function drawPreview(row) {
       panels[plane + 1].data.fill(128 + GAIN * value, at, at + 3)[at + 3] = 255;
     });
   }
-  canvases.forEach((canvas, index) => canvas.getContext("2d").putImageData(panels[index], 0, 0));
+  canvases.forEach((canvas, index) => Object.assign(canvas, { width: side, height: side }).getContext("2d").putImageData(panels[index], 0, 0));
 }
 
-const alpha = () => Math.min(1, Math.max(0, Number(fields.alpha.value)));
+const alpha = () => Math.min(1, Math.max(0, number(fields.alpha)));
 
 function showResult() {
   const rows = document.querySelectorAll(".preview");
@@ -54,23 +55,27 @@ function showResult() {
     document.getElementById("shown-alpha").textContent = alpha();
   }
   const play = document.getElementById("play");
-  if (play && !play.onsubmit) [play.onsubmit, playStarted] = [grade, performance.now()];
+  if (play?.dataset.grid) showGrid(play);
 }
 
-function grade(event) {
-  event.preventDefault();
-  const { answer } = event.target.dataset;
-  const right = [...event.target.querySelectorAll(":checked")].map((box) => box.value).join() === answer;
-  const seconds = ((event.timeStamp - playStarted) / 1000).toFixed(1);
-  const places = answer.split(",").map((place) => Number(place) + 1);
-  Object.assign(event.target.querySelector("[role=status]"), {
-    className: `notice ${right ? "good" : "bad"}`,
-    textContent: right ? `Right, in ${seconds} s.` : `Not right. The answer is ${places.join(", ")}.`,
+async function showGrid(play) {
+  const [grid, result] = [play.querySelector("captcha-grid"), JSON.parse(play.dataset.grid)];
+  delete play.dataset.grid;
+  await grid.show({ ...result, language: "en" });
+  const started = performance.now();
+  grid.addEventListener("answer", () => {
+    const seconds = ((performance.now() - started) / 1000).toFixed(1);
+    const right = grid.selected.join() === result.answer.join();
+    const places = result.answer.map((place) => place + 1);
+    grid.status = right ? `Right, in ${seconds} s.` : `Not right. The answer is ${places.join(", ")}.`;
   });
 }
 
 function showMask() {
-  const [mask, sensitivity] = [Number(fields.mask.value), Number(fields.sensitivity.value)];
+  for (const group of form.querySelectorAll("[data-for]")) {
+    group.hidden = group.dataset.for !== fields.pictures.value && !group.querySelector("[aria-invalid]");
+  }
+  const [mask, sensitivity] = [number(fields.mask), number(fields.sensitivity)];
   const centred = fields.centre.value === "middle" ? "centred" : "activation";
   fields["mask-kind"].value = mask && sensitivity ? "mixed" : mask ? centred : sensitivity ? "sensitivity" : "none";
 }
@@ -100,7 +105,7 @@ form.addEventListener("input", ({ target }) => {
 });
 
 form.addEventListener("change", ({ target }) => {
-  if (target === fields.attack) location.search = new URLSearchParams({ attack: target.value });
+  if (target === fields.attack) location.search = new URLSearchParams({ attack: target.value, pictures: fields.pictures.value });
   if (target === fields["mask-kind"]) {
     for (const [name, value] of Object.entries(MASKS[target.value] ?? {})) fields[name].value = value;
   }

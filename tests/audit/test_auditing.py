@@ -1,4 +1,4 @@
-"""The audit, the gate and the schedule, on real models."""
+"""The audit, approval and the schedule, on real models."""
 
 import json
 
@@ -7,7 +7,7 @@ import torch
 from sqlalchemy import select
 
 from captcha_server.audit import approval
-from captcha_server.audit.features import look
+from captcha_server.audit.features import FeatureReader
 from captcha_server.audit.playing import Grids, best
 from captcha_server.audit.records import latest_audits
 from captcha_server.audit.samples import draw_sample
@@ -16,9 +16,12 @@ from captcha_server.audit.vision_language import VisionLanguageModel
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.challenges.sites import add_site
 from captcha_server.db.schema import Corpus, jobs, tiles, verdicts
+from captcha_server.pool.generator import Generator
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, roll_back, save_recipe
 from captcha_server.pool.serving import serving
+from captcha_server.pool.supplies import OWN
 from captcha_server.recipes import PRESETS, vary
+from captcha_server.tasks.queue import Task
 from captcha_server.tasks.worker import Worker
 from tests.support.pictures import artwork_files
 from tests.support.pools import QUICK, add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
@@ -29,7 +32,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def artwork(engine):
-    add_files(engine, artwork_files(["apple", "crab"], 6))
+    add_files(engine, artwork_files(["apple", "turtle"], 6))
 
 
 @pytest.fixture
@@ -57,12 +60,11 @@ def test_audit_reports_that_clean_tiles_are_solved_and_names_a_seen_model(artwor
     [report] = json.loads(cli("audit", "--json", "--vlm-sample", 0).stdout)["recipes"]
     results = {result["solver"]: result for result in report["solvers"]}
     assert results["off-the-shelf"]["rate"]["value"] > 0.9
-    assert "efficientnet" in results["off-the-shelf"]["strategy"]
-    assert list(results["adaptive"]["categories"]) == ["apple", "crab"]
+    assert list(results["adaptive"]["categories"]) == ["apple", "turtle"]
     assert results["position"]["rate"]["low"] < report["guessing"] < 0.004
     assert [model["seen"] for model in report["models"]] == [False, False, True, True]
     with engine.connect() as connection:
-        [stored] = latest_audits(connection).values()
+        [stored] = latest_audits(connection)
     assert stored.report.strongest.rate.value > 0.9
     assert "SEEN by the recipe" in cli("audit", "--vlm-sample", 0).stdout
 
@@ -83,7 +85,7 @@ def test_a_sample_is_a_balanced_pool_of_its_own(engine):
 
 
 def test_siglip_names_clean_pictures_with_no_examples(sample):
-    [sight] = look("google/siglip-base-patch16-224", [sample], CPU, None, views=[PLAIN])
+    sight = FeatureReader("google/siglip-base-patch16-224", CPU, None, sample.names).read(sample, [PLAIN])
     assert (sight.clean @ sight.texts.T).argmax(1).tolist() == [source.category for source in sample.sources]
 
 
@@ -91,13 +93,15 @@ def test_the_vision_language_model_passes_clean_pictures(sample):
     """Each category's first picture stands for all six, since the model takes seconds over one."""
     table, firsts = Grids.drawn(sample.sources, sample.names, 200), [0, 6]
     pair = Grids(table.names, table.category[firsts], table.decoy[firsts], table.question, table.members)
-    scores = VisionLanguageModel(CPU).scores(pair, [sample.clean[index] for index in firsts], lambda: None)
+    scores = VisionLanguageModel(CPU).scores(
+        pair, [sample.clean[index] for index in firsts], False, lambda: None
+    )
     assert best(table.cuts("in words", scores[table.category])).passed.all()
 
 
-def test_near_clean_tiles_fail_the_gate_and_reach_no_visitor(artwork, cli, engine, app):
+def test_near_clean_tiles_are_not_approved_and_reach_no_visitor(artwork, cli, engine, app):
     activate_recipe(engine, save_recipe(engine, "faint", vary(PRESETS["decoy"], QUICK | {"epsilon": 2})))
-    assert "failed the gate" in cli("generate", "--count", 12).stdout
+    assert "is not approved" in cli("generate", "--count", 12).stdout
     visit = Visit.to_new_site(engine, app)
     assert visit.ask("puzzle") == visit.ask("puzzle", sitekey="demo") == {"error": "pool-empty"}
     assert "cannot form a challenge" in cli("export", "out", fails=True).stderr
@@ -108,8 +112,8 @@ def test_a_recipe_is_not_judged_by_a_model_that_it_saw(artwork, engine, settings
     saved = use_quick_recipe(engine)
     stock_without_noise(engine)
     add_pictures(engine, {"dog": 1})
-    with pytest.raises(Exception, match="cannot pass the gate: it uses all of"):
-        approval.judge_recipe(engine, settings, saved)
+    with pytest.raises(Exception, match="cannot be approved: it uses all of"):
+        approval.judge_recipe(Generator(engine, settings), OWN, saved)
 
 
 def test_a_failed_recipe_is_given_up_while_the_old_one_serves_and_is_renewed(each_database, engine, settings):
@@ -142,7 +146,7 @@ def test_a_site_can_have_its_own_recipe_and_a_broken_one_holds_up_no_other(engin
 
 
 @pytest.mark.settings(audit_sample=12, solvers="timm/efficientnet_b0.ra_in1k@64")
-def test_the_schedule_audits_again_and_gates_again_when_the_corpus_changes(artwork, engine, settings):
+def test_the_schedule_audits_again_and_approves_again_when_the_corpus_changes(artwork, engine, settings):
     use_quick_recipe(engine)
     stock_without_noise(engine)
     work_until_idle(engine, settings)
@@ -152,8 +156,10 @@ def test_the_schedule_audits_again_and_gates_again_when_the_corpus_changes(artwo
     assert rows(engine, select(jobs.c.state)) == [("done",)]
 
     add_pictures(engine, {"dog": 1})
-    assert Worker(engine, settings)._order_audit()
+    assert Worker(engine, settings).run(Task.ORDER_AUDITS)
     work_until_idle(engine, settings)
     with engine.connect() as connection:
-        assert [audit.id for audit in latest_audits(connection).values()] == [2]
-    assert rows(engine, select(verdicts.c.passed)) == [(False,)]  # These tiles have no noise.
+        assert [audit.id for audit in latest_audits(connection)] == [2]
+    assert rows(engine, select(verdicts.c.passed).where(verdicts.c.corpus == Corpus.OWN)) == [
+        (False,)
+    ]  # These tiles have no noise.

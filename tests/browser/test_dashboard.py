@@ -36,7 +36,7 @@ def test_from_first_start_through_upload_tuning_and_activation_to_a_solved_chall
     # Meanwhile the generator would make scenes by the slow default.
     activate_recipe(engine, save_recipe(engine, "before", vary(PRESETS["decoy"], QUICK | {"epsilon": 1})))
     folder = write_files(
-        tmp_path / "My pictures", artwork_files(["apple", "crab"], 6) | {"apple/.DS_Store": b""}
+        tmp_path / "My pictures", artwork_files(["apple", "turtle"], 6) | {"apple/.DS_Store": b""}
     )
     with serving() as server:
         page.goto(server.dashboard)

@@ -27,7 +27,7 @@ def test_export_writes_served_bytes_and_right_answers_and_spends_nothing(cli, en
 
 def test_sites_are_added_listed_and_removed_and_no_secret_is_stored(each_database, cli, engine):
     added = json.loads(cli("site", "add", "https://Example.com/login", "--json").stdout)
-    assert cli("site", "list").stdout == f"{added['sitekey']}  normal  example.com\n"
+    assert cli("site", "list").stdout.startswith(f"{added['sitekey']}  normal  example.com\t")
     assert added["secret"] not in repr(rows(engine, select(sites)))
     cli("site", "remove", added["sitekey"])
     assert json.loads(cli("site", "list", "--json").stdout) == []

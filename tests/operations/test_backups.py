@@ -16,6 +16,7 @@ from captcha_server.db import schema
 from captcha_server.operations import snapshots
 from captcha_server.operations.checksums import append_checksum
 from captcha_server.pool.generator import Generator
+from captcha_server.pool.supplies import OWN
 from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.web import create_app
 from tests.support.operators import add_operator
@@ -93,7 +94,7 @@ def test_a_batch_that_a_restore_overtakes_is_dropped(engine, settings, cli, tmp_
     monkeypatch.setattr(
         TileMaker, "make", lambda *given: (make(*given), cli("restore", tmp_path / "backup", "--replace"))[0]
     )
-    assert Generator(engine, settings).run_batch(schema.Corpus.OWN) == 0
+    assert Generator(engine, settings).run_batch(OWN) == 0
 
 
 def test_a_backup_is_of_one_moment(each_database, engine, visit, cli, tmp_path, monkeypatch):

@@ -1,9 +1,11 @@
 import time
 
 import pytest
+from captcha_server.pool.status import describe_pool
+from captcha_server.pool.supplies import DEMO
+from tests.support.pools import stock_plain_scenes
 from sqlalchemy import func, select
 
-from captcha_server.corpus.starter import ensure_starter_corpus
 from captcha_server.db.schema import sources, tile_pictures, tiles, verdicts
 from captcha_server.pool.recipe_book import active_recipe
 from tests.support.pictures import corpus_files
@@ -57,15 +59,17 @@ def test_a_source_keeps_the_label_and_decoy_that_visitors_have_seen(saved, cli, 
     assert len(jpegs(server)) == 14
 
 
-def test_only_a_pool_that_passed_the_gate_is_saved(engine, saved, cli):
+def test_only_a_pool_that_is_approved_is_saved(engine, saved, cli):
     with engine.begin() as connection:
         connection.execute(verdicts.update().values(passed=False))
-    assert "passes the gate" in cli("pool", "save", saved, fails=True).stderr
+    assert "is approved" in cli("pool", "save", saved, fails=True).stderr
 
 
-def test_a_starter_pool_serves_the_demo(engine, cli, elsewhere, tmp_path):
-    ensure_starter_corpus(engine)
-    stock_without_noise(engine)
+def test_a_pool_of_scenes_serves_sites_and_the_demo(engine, cli, elsewhere, tmp_path):
+    stock_plain_scenes(engine)
+    stock_plain_scenes(engine, DEMO)
     cli("pool", "save", tmp_path / "pool")
-    elsewhere()
-    assert "The starter corpus serves 288" in cli("pool", "load", tmp_path / "pool").stdout
+    server, settings = elsewhere()
+    assert "The pool of scenes serves 12" in cli("pool", "load", tmp_path / "pool").stdout
+    assert "serves 12" in describe_pool(server, DEMO)
+    assert passes_a_challenge(server, settings)

@@ -18,11 +18,12 @@ from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import Corpus, sources, tile_pictures, tiles
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import MAX_TILE_BYTES, encode
+from captcha_server.pool.corpus_stock import Inventory, claim_orders
 from captcha_server.pool.generator import Generator
-from captcha_server.pool.inventory import Inventory, claim_jobs
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.retirement import retire_superseded
 from captcha_server.pool.serving import serving
+from captcha_server.pool.supplies import OWN
 from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import encoded
@@ -37,11 +38,11 @@ def generator(engine, settings):
 
 def can_serve(engine):
     with engine.connect() as connection:
-        return bool(Sampler.load(connection, Corpus.OWN))
+        return bool(Sampler.load(connection, OWN))
 
 
 def run_until_idle(generator, after_each=lambda: True):
-    while generator.run_batch(Corpus.OWN) is not None:
+    while generator.run_batch(OWN) is not None:
         assert after_each()
 
 
@@ -85,7 +86,7 @@ def test_an_old_recipe_serves_until_the_new_one_can(each_database, engine, gener
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
     new = use_quick_recipe(engine, alpha=0.2)
-    generator.run_batch(Corpus.OWN)
+    generator.run_batch(OWN)
     retire_superseded(engine, Corpus.OWN, {new.id})
     with engine.connect() as connection:
         assert serving(connection, Corpus.OWN)[0] == new.id - 1
@@ -98,23 +99,18 @@ def test_a_recipe_that_admits_nothing_says_why_and_the_old_tiles_stay(engine, ge
     add_pictures(engine, {"ant": 6, "bee": 6})
     stock_without_noise(engine)
     use_quick_recipe(engine, epsilon=0.1, max_lean=-2)
-    with pytest.raises(CaptchaError, match="the judge still sees the truth"):
+    with pytest.raises(CaptchaError, match="a model still recognises it"):
         sum(generator.generate(12))
     with pytest.raises(CaptchaError, match="too few pictures"):
         run_until_idle(generator)
     assert len(tiled_sources(engine)) == 12
 
 
-def test_the_judge_does_not_hold_up_the_first_starter_challenge(engine, generator):
-    use_quick_recipe(engine, max_lean=-2)
-    assert [generator.run_batch(generator.choose_corpus()) for _ in range(3)] == [6, 6, 0]
-
-
 def test_a_blank_source_fails_the_clarity_floor(engine, generator):
     add_pictures(engine, {"ant": 6, "bee": 7})
     add_files(engine, {"ant/blank.png": encoded(Image.new("RGB", (99, 99), "grey"))})
     sum(generator.generate(16))
-    assert generator.rejections(active_recipe(engine)) == "clarity under 10 dB: 3"
+    assert generator.rejections(active_recipe(engine)) == "the noise makes it too hard to see: 3"
     assert not rows(engine, select(tiles).join(sources).where(sources.c.name == "blank.png"))
 
 
@@ -131,7 +127,9 @@ def test_a_rejected_source_waits_for_all_other_work(engine, settings):
 
     assert owed() in ({2, 9}, {2, 10})
     with engine.begin() as connection:
-        connection.execute(sources.update().where(sources.c.id.in_(owed())).values(leased_until=2e10))
+        connection.execute(
+            sources.update().where(sources.c.id.in_(owed())).values(leased_until=time.time() + 10)
+        )
     assert 1 in owed()
 
 
@@ -142,13 +140,14 @@ def test_two_generators_never_claim_one_source_until_a_lease_lapses(each_databas
     def claim():
         with engine.connect() as connection:
             inventory = Inventory(connection, settings, Corpus.OWN, recipe.id)
-        return {job.source_id for job in claim_jobs(engine, inventory, inventory.owed(None), 6)}
+        return {job.source_id for job in claim_orders(engine, inventory, inventory.owed(None), 6)}
 
     first, second = claim(), claim()
     assert (len(first | second), claim()) == (12, set())
-    with engine.begin() as connection:
-        connection.execute(sources.update().where(sources.c.id.in_(first)).values(leased_until=0))
-    assert claim() == first
+    for lapsed in (time.time() - 1, time.time() + 3600):  # The second is from before the clock was set back.
+        with engine.begin() as connection:
+            connection.execute(sources.update().where(sources.c.id.in_(first)).values(leased_until=lapsed))
+        assert claim() == first
 
 
 def test_what_another_generator_has_made_meanwhile_is_neither_claimed_nor_stored(
@@ -161,8 +160,8 @@ def test_what_another_generator_has_made_meanwhile_is_neither_claimed_nor_stored
     monkeypatch.setattr(
         TileMaker, "make", lambda *arguments: (stock_without_noise(engine), make(*arguments))[1]
     )
-    assert generator.run_batch(Corpus.OWN) == 0
-    assert claim_jobs(engine, stale, stale.owed(None), 6) == []
+    assert generator.run_batch(OWN) == 0
+    assert claim_orders(engine, stale, stale.owed(None), 6) == []
     assert len(tiled_sources(engine)) == 12
 
 
@@ -205,10 +204,10 @@ def test_a_batch_is_encoded_while_the_next_is_crafted(engine, settings, generato
     monkeypatch.setattr(Crafter, "lean", judging)
     generator = Generator(engine, replace(settings, pool_depth=6, batch_size=5))
     generator.maker.batches_a_claim = 4
-    assert generator.run_batch(Corpus.OWN) == 12
+    assert generator.run_batch(OWN) == 12
     made = dict(rows(engine, select(tiles.c.source_id, tile_pictures.c.jpeg).join(tile_pictures)))
     served = to_images([Image.open(io.BytesIO(jpeg)) for jpeg in made.values()], generator.maker.device)
-    distances = torch.cdist(served.flatten(1), generator.maker.images(list(made)).flatten(1))
+    distances = torch.cdist(served.flatten(1), generator.maker.corpus.images(list(made))[1].flatten(1))
     assert distances.argmin(1).tolist() == list(range(12))
 
 
@@ -222,13 +221,13 @@ def test_a_category_removed_in_mid_batch_stores_nothing(engine, generator, monke
         return made
 
     monkeypatch.setattr(TileMaker, "make", make_then_remove)
-    assert generator.run_batch(Corpus.OWN) == 0
+    assert generator.run_batch(OWN) == 0
     assert not tiled_sources(engine)
 
 
 def test_tiles_are_bare_jpegs_that_fit_a_grid(engine, generator):
     add_pictures(engine, {"ant": 6, "bee": 6})
-    generator.run_batch(Corpus.OWN)
+    generator.run_batch(OWN)
     [(jpeg,), *_] = rows(engine, select(tile_pictures.c.jpeg))
     assert [marker for marker, _ in Image.open(io.BytesIO(jpeg)).applist] == ["APP0"]
     static = Image.effect_noise((128, 128), 100).convert("RGB")

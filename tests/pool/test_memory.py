@@ -16,6 +16,7 @@ from captcha_server.operations.doctor import check_device
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.job_context import JobContext
 from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.supplies import OWN
 from tests.support.pictures import encoded, picture, write_files
 from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
 from tests.support.studies import open_study, set_pictures_aside
@@ -45,11 +46,11 @@ def context(engine, settings):
     return JobContext(engine, settings, Generator(engine, settings), lambda *_: None)
 
 
-def test_the_gate_and_an_audit(context, engine, settings, cli, monkeypatch):
+def test_approval_and_an_audit(context, engine, settings, cli, monkeypatch):
     stock_without_noise(engine)
     with engine.begin() as connection:
         connection.execute(verdicts.delete())
-    assert judge_recipe(engine, settings, active_recipe(engine)).sources == 12
+    assert judge_recipe(context.generator, OWN, active_recipe(engine)).sources == 12
     monkeypatch.setenv("CAPTCHA_SOLVERS", "timm/efficientnet_b0.ra_in1k@64")
     [report] = json.loads(cli("audit", "--json", "--vlm-sample", 0).stdout)["recipes"]
     assert report["sources"] == 12
@@ -59,7 +60,7 @@ def test_a_sweep_which_leaves_the_stocking_batch_alone(context, engine, monkeypa
     monkeypatch.setattr(previews, "ALPHAS", (0.5,))
     monkeypatch.setattr(previews, "MODELS", ("timm/efficientnet_b0.ra_in1k@64",))
     recipe = active_recipe(engine).recipe
-    assert len(previews.sweep(context, msgspec.to_builtins(recipe), 0)["rows"]) == 1
+    assert len(previews.Preview(context, msgspec.to_builtins(recipe), 0).sweep()["rows"]) == 1
     assert context.generator.maker.batcher(recipe).size == 6
 
 
@@ -76,7 +77,7 @@ def test_suggestions(engine, cli, tmp_path):
 
 
 def test_doctor(context, engine, settings):
-    assert "made a tile" in check_device(engine, settings)
+    assert "tiles a second" in check_device(engine, settings)
 
 
 def test_perturb(cli, tmp_path):

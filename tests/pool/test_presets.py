@@ -29,7 +29,7 @@ def seeded():
 
 @pytest.fixture(scope="module")
 def artwork():
-    return artwork_files(["apple", "crab"], 12)
+    return artwork_files(["apple", "turtle"], 12)
 
 
 @pytest.mark.parametrize("attack", [name for name, recipe in PRESETS.items() if not recipe.least])
@@ -57,7 +57,7 @@ def test_default_tiles_of_photographs_are_clear_and_mislead_an_unseen_model(cli,
     names = ["camera", "piano"]
     for name in names:
         cli("corpus", "add", PHOTOS / name, "--category", name)
-    assert "passed the gate" in cli("generate", "--count", 12).stdout
+    assert "is approved" in cli("generate", "--count", 12).stdout
     cli("export", tmp_path / "out", "--challenges", 100)
     is_first = {}
     for line in (tmp_path / "out/challenges.jsonl").read_text().splitlines():

@@ -60,7 +60,19 @@ def read_rows(connection, table):
 def read_tables(file):
     with closing(sqlite3.connect(file)) as connection:
         names = connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
-        return {name: read_rows(connection, name) for (name,) in names if name not in _BOOKKEEPING}
+        return without_emoji({name: read_rows(connection, name) for (name,) in names if name not in _BOOKKEEPING})
+
+
+def without_emoji(tables):
+    """The emoji corpus is the one thing that an upgrade removes."""
+    gone = {"category_id": {row["id"] for row in tables["categories"] if row["corpus"] == "starter"}}
+    gone["source_id"] = {row["id"] for row in tables["sources"] if row["category_id"] in gone["category_id"]}
+    gone["tile_id"] = {row["id"] for row in tables["tiles"] if row["source_id"] in gone["source_id"]}
+    tables["categories"] = [row for row in tables["categories"] if row["corpus"] != "starter"]
+    return {
+        name: [row for row in rows if not any(row.get(column) in ids for column, ids in gone.items())]
+        for name, rows in tables.items()
+    }
 
 
 def rows_now(table):
@@ -70,7 +82,7 @@ def rows_now(table):
 
 
 def still_meaningful(row):
-    """The emoji corpus is gone, and so is the option to serve it."""
+    """The option to serve the emoji corpus went with it."""
     return {name: value for name, value in row.items() if name != "allow_starter"}.items()
 
 
@@ -164,6 +176,8 @@ def test_a_study_design_is_recreated(release, new_install, cli):
     cli("study", "create", release / "study/design.json")
     cli("study", "export", 1, release / "again")
     old, now = (json.loads((release / folder / "design.json").read_text()) for folder in ("study", "again"))
+    for old_condition, condition in zip(old.pop("conditions"), now["conditions"], strict=True):
+        assert old_condition["recipe"].items() <= condition["recipe"].items()
     assert old.items() <= now.items()
 
 

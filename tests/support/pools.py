@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 from sqlalchemy import select
-lazy from captcha_server.scenes.names import OBJECTS
 
 from captcha_server.audit.approval import FULL_SAMPLE, Verdict, store_verdict
 from captcha_server.corpus.categories import ensure_category
@@ -17,6 +16,7 @@ from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save
 from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
+from captcha_server.scenes.names import OBJECTS
 from tests.support.pictures import corpus_files, encoded, write_files
 from tests.support.smooth import picture
 
@@ -25,6 +25,9 @@ QUICK = {
     "judge": "timm/mobilenetv3_large_100.ra_in1k@64",
     "steps": 2,
     "max_lean": 4,
+    "scene_surrogates": ["timm/resnet18.a1_in1k@64"],
+    "scene_judge": "timm/mobilenetv3_large_100.ra_in1k@64",
+    "own_surrogates": [],
 }
 
 

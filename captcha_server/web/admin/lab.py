@@ -13,6 +13,7 @@ from captcha_server.recipes import PRESETS, Recipe, settings_of, vary
 from captcha_server.recipes.variation import flattened
 from captcha_server.tasks.jobs import URGENT, Kind, cancel, find_job
 from captcha_server.tasks.presence import running_generators
+from captcha_server.web.admin.audits import chosen_supply
 from captcha_server.web.admin.charts import Series, chart
 from captcha_server.web.admin.forms import field, posted_settings, refused_on, row_id
 from captcha_server.web.install import install
@@ -37,7 +38,10 @@ def page() -> str:
             label,
             "Best solver's passes, %",
             [
-                Series(r.recipe, [[round(getattr(r, name), 1), round(100 * r.strongest.rate.value, 1)]])
+                Series(
+                    f"{r.recipe}, {r.corpus}",
+                    [[round(getattr(r, name), 1), round(100 * r.strongest.rate.value, 1)]],
+                )
                 for r in reports
             ],
         )
@@ -46,6 +50,7 @@ def page() -> str:
     return render_template(
         "admin/lab.html",
         job=job,
+        supply=chosen_supply(job.order.get("supply") if job else None),
         attacks=list(PRESETS),
         attack=request.values.get("attack") or _attack_of(recipe),
         schemas=settings_of(recipe),
@@ -70,9 +75,8 @@ def run() -> Response:
     turn = request.form.get("turn", 0, row_id) + (action == "other")
     cancel(install.engine, jobs.c.id == request.form.get("job", 0, row_id))  # Nobody is watching it any more.
     kind = Kind(action) if action in URGENT else Kind.PREVIEW
-    return redirect(
-        url_for(".page", job=install.start(kind, recipe=msgspec.to_builtins(recipe), turn=turn)), 303
-    )
+    job_id = install.start(kind, recipe=msgspec.to_builtins(recipe), turn=turn, supply=chosen_supply().corpus)
+    return redirect(url_for(".page", job=job_id), 303)
 
 
 @blueprint.post("/jobs/<id:job_id>/cancel")

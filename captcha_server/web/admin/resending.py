@@ -56,7 +56,7 @@ def earlier_reply() -> Response | None:
             if connection.scalar(claim.returning(spent.c.nonce)):
                 g.sending = sending
                 return None
-            stored = connection.scalar(select(spent.c.retry_key).filter_by(**sending.row))
+            stored = connection.scalar(select(spent.c.reply).filter_by(**sending.row))
         if stored:
             reply = msgspec.msgpack.decode(sending.cipher.decrypt(stored), type=_Reply)
             session.update(reply.session)
@@ -74,7 +74,7 @@ def remember_reply(response: Response) -> Response:
         if response.status_code < 400 and not response.is_streamed:
             reply = _Reply(response.get_data(), response.status_code, list(response.headers), dict(session))
             sealed = sending.cipher.encrypt(msgspec.msgpack.encode(reply, enc_hook=str))
-            change = spent.update().values(retry_key=sealed.decode())
+            change = spent.update().values(reply=sealed.decode())
         # The operator still needs this reply if the database has just gone away.
         with suppress(OperationalError), install.engine.begin() as connection:
             connection.execute(change.filter_by(**sending.row))
