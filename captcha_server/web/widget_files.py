@@ -8,13 +8,14 @@ import re
 from functools import cache
 from pathlib import Path
 
+import rjsmin
 from flask import Blueprint, Response, current_app, request
 
 from captcha_server.resources import STATIC
 from captcha_server.web.protocols import PROTOCOLS
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "(.+)";\n', re.MULTILINE)
-_NOT_NEEDED = re.compile(r"^ */\*\*[\s\S]*?\*/\n|^ *//.*\n|^export |^\s+", re.MULTILINE)
+_EXPORT_OR_INDENT = re.compile(r"^(export | +)", re.MULTILINE)
 
 blueprint = Blueprint("widget_files", __name__)
 
@@ -27,9 +28,9 @@ def _modules(entry: Path) -> list[Path]:
 
 @cache
 def _joined(entry: str) -> str:
-    """The modules in one scope, so no two may declare one name. Comments and indentation are left out."""
+    """The modules in one scope, so no two may declare one name. Comments and spaces are left out."""
     source = "".join(module.read_text("utf-8") for module in _modules(STATIC / entry))
-    return _NOT_NEEDED.sub("", _IMPORT.sub("", source))
+    return str(rjsmin.jsmin(_EXPORT_OR_INDENT.sub("", _IMPORT.sub("", source))))
 
 
 def _script(source: str) -> Response:
