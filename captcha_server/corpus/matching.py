@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from lap import lapjv
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from captcha_server.balance import MIN_PAIRS, Direction, depths, paired
 
@@ -124,9 +124,17 @@ def _pair_the_rest(
         left, right = free[0::2][start::rounds], free[1::2][start::rounds]
         gain = likeness[np.ix_(left, category[right])] + likeness[np.ix_(right, category[left])].T
         differ = fair[category[left, None], category[right]]
-        rows, columns = linear_sum_assignment(
-            (gain + worth[left, None] + worth[right]) * differ, maximize=True
-        )
+        rows, columns = best_assignment((gain + worth[left, None] + worth[right]) * differ)
         matched = differ[rows, columns]
         left, right = left[rows[matched]], right[columns[matched]]
         decoy[left], decoy[right] = category[right], category[left]
+
+
+def best_assignment(gain: Matrix) -> tuple[Indices, Indices]:
+    """Match rows with columns for the greatest total gain. SciPy's solver would take 0.3 s to load."""
+    if not gain.size:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    # lapjv takes a cost of a million for infinite.
+    _, columns, _ = lapjv((gain.max() - gain) / max(np.ptp(gain), 1), extend_cost=True)
+    rows = np.flatnonzero(columns >= 0)
+    return rows, columns[rows]

@@ -3,13 +3,13 @@
 import hashlib
 import io
 import struct
-import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
 import numpy as np
+from isal import isal_zlib
 from PIL import Image
 lazy from sqlalchemy import Connection, bindparam, select
 
@@ -46,11 +46,11 @@ def _png(rgb: bytes, size: tuple[int, int]) -> bytes:
     rows[1:, 1:] -= pixels[:-1]
     chunks = (
         b"IHDR" + struct.pack(">2I5B", *size, 8, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(rows.data, 1),
+        b"IDAT" + isal_zlib.compress(rows.data, 1),
         b"IEND",
     )
     framed = (
-        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", isal_zlib.crc32(each)) for each in chunks
     )
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 

@@ -3,11 +3,12 @@ from collections import Counter
 import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 from sqlalchemy import select
 
 from captcha_server.balance import MIN_PAIRS, askable, depths
 from captcha_server.corpus.editing import remove_sources
-from captcha_server.corpus.matching import FREE, match_decoys
+from captcha_server.corpus.matching import FREE, best_assignment, match_decoys
 from captcha_server.corpus.readiness import shortage, usable_sources
 from captcha_server.db.schema import Corpus, sources
 from tests.support.pools import add_pictures, rows, stock_without_noise
@@ -39,6 +40,15 @@ def test_decoys_follow_thumbnail_likeness():
     category, alike = np.array([(a, b) for a in range(4) for b in range(4) if a != b for _ in range(6)]).T
     decoy = match_decoys(category, np.full(len(category), FREE), 0.6 * looks[category] + 0.4 * looks[alike])
     assert np.array_equal(decoy, alike)
+
+
+@given(st.integers(0, 40), st.integers(0, 1), st.integers(0, 99))
+def test_the_assignment_is_as_good_as_scipys(size, extra, seed):
+    rng, shape = np.random.default_rng(seed), (size + extra, size)
+    gain = (rng.random(shape) + rng.choice([2e2, 1e6, 2e6], shape)) * (rng.random(shape) < 0.7)
+    assert (
+        abs(gain[best_assignment(gain)].sum() - gain[linear_sum_assignment(gain, maximize=True)].sum()) < 1e-4
+    )
 
 
 def decoys(engine):
