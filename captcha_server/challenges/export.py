@@ -1,16 +1,12 @@
 """Challenges written to disk with their answers, for outside solvers."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import Engine, select
 
-from captcha_server.challenges.pool_cache import PoolCache
-from captcha_server.challenges.refusals import RefusedError
-from captcha_server.challenges.sites import ANY_SITE
-from captcha_server.db.schema import source_pictures, tile_pictures
 from captcha_server.challenges.grids import Sampler
+from captcha_server.db.schema import source_pictures, tile_pictures
 from captcha_server.errors import CaptchaError
 from captcha_server.operations.snapshots import frozen
 from captcha_server.pool.supplies import SUPPLIES, default_supply

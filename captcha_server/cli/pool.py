@@ -14,9 +14,9 @@ lazy from captcha_server.operations.pool_files import load_pool, save_pool
 lazy from captcha_server.operations.snapshots import Kind, open_snapshot
 lazy from captcha_server.pool.generator import Generator
 lazy from captcha_server.pool.recipe_book import active_recipe
+lazy from captcha_server.pool.serving import servable
 lazy from captcha_server.pool.status import describe_pool
 lazy from captcha_server.pool.supplies import DEMO, SCENES, SUPPLIES
-lazy from captcha_server.pool.serving import servable
 
 
 @click.command()

@@ -14,7 +14,7 @@ from captcha_server.errors import DamageError, NoInstallError
 from captcha_server.redaction import redact
 from captcha_server.settings import Settings, read_settings
 lazy from captcha_server.db import open_database
-lazy from captcha_server.operations.changes import COMMAND_LINE, log_change
+lazy from captcha_server.operations.accounts import COMMAND_LINE, log_change
 lazy from captcha_server.operations.contents import find_damaged_content
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -109,7 +109,9 @@ class Preview:
     def _stored_grid(self) -> tuple[Grid, dict[int, bytes]] | None:
         alike = [saved.id for saved in list_recipes(self._context.engine) if saved.recipe == self._recipe]
         with self._context.engine.connect() as connection:
-            names: dict[int, tuple[str, dict[str, str]]] = {key: (name, {}) for key, name in connection.execute(select(*categories.c["id", "name"]))}
+            names: dict[int, tuple[str, dict[str, str]]] = {
+                key: (name, {}) for key, name in connection.execute(select(*categories.c["id", "name"]))
+            }
             for served in filter(None, (in_service(connection, self._supply.corpus, key) for key in alike)):
                 grid = Sampler(served, names, supply=self._supply).draw()
                 stored = select(tile_pictures).where(tile_pictures.c.tile_id.in_(grid.tile_ids))

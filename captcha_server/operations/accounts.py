@@ -1,4 +1,4 @@
-"""Users, their passwords and their sign-ins. There is no default user."""
+"""Users, their sign-ins, and the log of who changed what. There is no default user."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import IntegrityError
 
 from captcha_server.challenges.buckets import Bucket, add_units
-from captcha_server.db.schema import secrets, sign_ins, users
+from captcha_server.db.schema import changes, secrets, sign_ins, users
 from captcha_server.db.upserts import upsert
 from captcha_server.errors import CaptchaError
 
@@ -141,3 +141,16 @@ def _listed(connection: Connection, name: str) -> str:
 
 def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
+
+
+COMMAND_LINE = "command line"
+"""No user can have this name."""
+
+_LONGEST_CHANGE = 500
+
+
+def log_change(engine: Engine, author: str, text: str) -> None:
+    with engine.begin() as connection:
+        connection.execute(
+            changes.insert().values(made_at=time.time(), author=author, text=text[:_LONGEST_CHANGE])
+        )

@@ -1,6 +1,5 @@
 """The state of each supply that sites can use: its stock, approvals and audits, and the traffic it meets."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -15,7 +15,6 @@ from sqlalchemy import ColumnElement, Connection, Engine, Update, case, exists, 
 
 from captcha_server.balance import Direction, askable
 from captcha_server.corpus.readiness import MAX_REJECTIONS, REST_SECONDS, has_fair_decoy
-lazy from captcha_server.corpus.decoys import swap_decoy
 from captcha_server.db import restocking
 from captcha_server.db.schema import Corpus, categories, pool_state, sources, tiles
 from captcha_server.pool.leases import holding, is_leased, leasing
@@ -25,6 +24,7 @@ from captcha_server.pool.retirement import is_worn, retire_worn
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
+lazy from captcha_server.corpus.decoys import swap_decoy
 lazy from captcha_server.pool.admission import Candidate
 lazy from captcha_server.pool.generator import Generator
 

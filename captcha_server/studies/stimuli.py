@@ -22,8 +22,7 @@ from captcha_server.pool.serving import ServedSource
 from captcha_server.recipes import Recipe
 from captcha_server.studies.design import Design
 from captcha_server.studies.plans import SOLVER_SOURCES, Plan
-from captcha_server.studies.records import Stage, Study, check_runnable, locked_study, plan_now, set_open
-
+from captcha_server.studies.records import Stage, Study, check_runnable, locked_study, plan_now
 
 
 def prepare(context: JobContext, study_id: int) -> None:

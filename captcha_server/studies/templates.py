@@ -37,7 +37,10 @@ def _alphas(_: SavedRecipe) -> Design:
 
 def _visibility(_: SavedRecipe) -> Design:
     conditions = tuple(
-        Condition(f"{name}-{epsilon}", replace(_PLAIN, epsilon=epsilon, scene_epsilon=epsilon, sensitivity=sensitivity))
+        Condition(
+            f"{name}-{epsilon}",
+            replace(_PLAIN, epsilon=epsilon, scene_epsilon=epsilon, sensitivity=sensitivity),
+        )
         for epsilon in (6, 16)
         for name, sensitivity in (("even", 0), ("textured", 1))
     )

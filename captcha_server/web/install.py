@@ -10,7 +10,7 @@ from werkzeug.local import LocalProxy
 
 from captcha_server.challenges.flow import ChallengeFlow
 from captcha_server.challenges.visitors import Client, client_at
-from captcha_server.operations.changes import log_change
+from captcha_server.operations.accounts import log_change
 from captcha_server.settings import Settings
 from captcha_server.tasks.jobs import Kind, submit
 from captcha_server.tasks.queue import Queue

@@ -1,4 +1,4 @@
-// Draws each canvas that has a `data-chart`, as captcha_server/web/admin/charts.py describes it.
+// Draws each canvas that has a `data-chart`, as captcha_server/web/admin/formats.py describes it.
 import * as library from "../vendor/chart.js";
 
 const { Chart, ...parts } = library;

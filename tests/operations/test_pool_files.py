@@ -1,15 +1,21 @@
 import time
 
 import pytest
-from captcha_server.pool.status import describe_pool
-from captcha_server.pool.supplies import DEMO
-from tests.support.pools import stock_plain_scenes
 from sqlalchemy import func, select
 
 from captcha_server.db.schema import sources, tile_pictures, tiles, verdicts
 from captcha_server.pool.recipe_book import active_recipe
+from captcha_server.pool.status import describe_pool
+from captcha_server.pool.supplies import DEMO
 from tests.support.pictures import corpus_files
-from tests.support.pools import add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
+from tests.support.pools import (
+    add_files,
+    add_pictures,
+    rows,
+    stock_plain_scenes,
+    stock_without_noise,
+    use_quick_recipe,
+)
 from tests.support.visits import passes_a_challenge
 
 

@@ -60,7 +60,9 @@ def read_rows(connection, table):
 def read_tables(file):
     with closing(sqlite3.connect(file)) as connection:
         names = connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
-        return without_emoji({name: read_rows(connection, name) for (name,) in names if name not in _BOOKKEEPING})
+        return without_emoji(
+            {name: read_rows(connection, name) for (name,) in names if name not in _BOOKKEEPING}
+        )
 
 
 def without_emoji(tables):

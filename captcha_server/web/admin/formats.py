@@ -1,9 +1,10 @@
-"""How figures and times are written."""
+"""How figures and times are written, and the charts that static/admin/charts.js draws."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
 
 from markupsafe import Markup
 
@@ -45,3 +46,19 @@ FILTERS: dict[str, Callable[..., object]] = {
     "utc": lambda then: f"{datetime.fromtimestamp(then, UTC):%Y-%m-%d %H:%M} UTC",
     "with_code": with_code,
 }
+
+
+class Series(NamedTuple):
+    label: str
+    values: Sequence[Any]
+    """A number or None for each of the chart's labels. In a scatter, one [x, y]."""
+
+
+def chart(
+    kind: Literal["bar", "line", "scatter"],
+    x: str,
+    y: str,
+    series: Sequence[Series],
+    labels: Sequence[object] = (),
+) -> dict[str, Any]:
+    return {"kind": kind, "x": x, "y": y, "labels": list(labels), "series": [one._asdict() for one in series]}

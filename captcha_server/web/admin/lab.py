@@ -14,7 +14,7 @@ from captcha_server.recipes.variation import flattened
 from captcha_server.tasks.jobs import URGENT, Kind, cancel, find_job
 from captcha_server.tasks.presence import running_generators
 from captcha_server.web.admin.audits import chosen_supply
-from captcha_server.web.admin.charts import Series, chart
+from captcha_server.web.admin.formats import Series, chart
 from captcha_server.web.admin.forms import field, posted_settings, refused_on, row_id
 from captcha_server.web.install import install
 

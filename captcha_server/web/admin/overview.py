@@ -13,7 +13,7 @@ from captcha_server.db.schema import changes, traffic
 from captcha_server.operations.site_verdicts import read_state
 from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.tasks.presence import running_generators
-from captcha_server.web.admin.charts import Series, chart
+from captcha_server.web.admin.formats import Series, chart
 from captcha_server.web.admin.forms import paged, row_id
 from captcha_server.web.install import install
 from captcha_server.web.proxies import proxy_warning

@@ -27,7 +27,7 @@ from captcha_server.studies.templates import TEMPLATES
 from captcha_server.studies.trials import count_exclusions, count_statuses
 from captcha_server.tasks.jobs import Kind, cancel, find_job
 from captcha_server.tasks.presence import running_generators
-from captcha_server.web.admin.charts import Series, chart
+from captcha_server.web.admin.formats import Series, chart
 from captcha_server.web.admin.forms import posted_settings, refuse_if_changed, refused_on
 from captcha_server.web.install import install
 from captcha_server.web.study import preview_key
