@@ -12,8 +12,10 @@ Flow = Generator[bytes, bytes]
 
 
 class Outcome(NamedTuple):
-    flows_a_second: float
+    flows: int
+    seconds: float
     p99_ms: float
+    slowest_ms: float
 
 
 def request(method: str, path: str, body: bytes = b"", **headers: str) -> bytes:
@@ -66,4 +68,5 @@ def drive(
                 durations.append(time.perf_counter() - key.data.due)
                 selector.unregister(key.fileobj)
                 key.data.socket.close()
-    return Outcome(len(durations) / (now - start), 1000 * quantiles(durations, n=100)[-1])
+    p99 = quantiles(durations, n=100, method="inclusive")[-1]
+    return Outcome(len(durations), now - start, 1000 * p99, 1000 * max(durations))
