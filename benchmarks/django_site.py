@@ -7,7 +7,7 @@ import warnings
 import django
 from django.conf import settings
 
-logging.disable(logging.WARNING)  # It warns of its test mode in every process.
+logging.disable(logging.ERROR)  # It warns of its test mode in every process.
 warnings.simplefilter("ignore", RuntimeWarning)
 settings.configure(
     SECRET_KEY="only for this benchmark",

@@ -186,7 +186,7 @@ def _after_an_edit(server: Server, engine: Engine) -> None:
 
 
 def postgresql(_: Path | None = None) -> None:
-    """A cluster of its own on a Unix socket. Like SQLite here, it does not wait for the disk at each commit."""
+    """A cluster of its own on a Unix socket. Like SQLite, it does not wait for the disk at a commit."""
     with (
         running_postgres() as folder,
         ours(1000, SCENES, url=fresh_database(folder)) as (shared, _),

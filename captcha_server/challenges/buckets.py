@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ClauseElement, Connection, Text, bindparam, func, select
 
-from captcha_server.db.prepared import Prepared
+from captcha_server.db.prepared import Database, Prepared
 from captcha_server.db.schema import buckets
 from captcha_server.db.upserts import dialect_insert
 
@@ -24,13 +24,13 @@ class Bucket(NamedTuple):
     """What is added above this level is lost, so that recovery takes a bounded time."""
 
 
-def read_levels(connection: Connection, wanted: Sequence[Bucket]) -> dict[Bucket, float]:
+def read_levels(database: Database, wanted: Sequence[Bucket]) -> dict[Bucket, float]:
     keys = {f"key{index}": bucket.key for index, bucket in enumerate(wanted)}
-    return _levels(wanted, _reading(len(wanted)).rows(connection, keys), time.time())
+    return _levels(wanted, _reading(len(wanted)).rows(database, keys), time.time())
 
 
-def add_units(connection: Connection, units: Mapping[Bucket, float]) -> dict[Bucket, float]:
-    """Add to each bucket, or take from it, and return the new levels. The caller commits or rolls back."""
+def add_units(database: Database, units: Mapping[Bucket, float]) -> dict[Bucket, float]:
+    """Add to each bucket, or take from it, and return the new levels."""
     now, values = time.time(), dict[str, object]()
     # Rows are locked in one order, or two workers could deadlock.
     for index, (bucket, count) in enumerate(sorted(units.items())):
@@ -40,7 +40,7 @@ def add_units(connection: Connection, units: Mapping[Bucket, float]) -> dict[Buc
             f"drained_at{index}": now + count * bucket.seconds_a_unit,
             f"ceiling{index}": now + bucket.capacity * bucket.seconds_a_unit,
         }
-    return _levels(list(units), _adding(len(units)).rows(connection, values), now)
+    return _levels(list(units), _adding(len(units)).rows(database, values), now)
 
 
 def forget_drained(connection: Connection) -> None:

@@ -5,11 +5,11 @@ import logging
 import threading
 import time
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Engine, Table, bindparam
+from sqlalchemy import Engine, Table, bindparam, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from captcha_server.challenges.buckets import Bucket, add_units, forget_drained
@@ -19,7 +19,6 @@ from captcha_server.challenges.tickets import forget_expired
 from captcha_server.challenges.traffic import Slot, add_traffic, roll_up, this_hour
 from captcha_server.challenges.visitors import Client
 from captcha_server.db import alone
-from captcha_server.db.prepared import Prepared
 from captcha_server.db.schema import replies, sources, tiles
 from captcha_server.db.upserts import adding
 from captcha_server.errors import cause_of
@@ -39,14 +38,25 @@ Writer = Callable[[Engine, Mapping[Any, int]], None]
 log = logging.getLogger(__name__)
 
 
-def _counter(table: Table, column: str) -> Writer:
-    update = table.update().where(table.c.id == bindparam("row"))
-    statement = Prepared(lambda _: update.values({column: table.c[column] + bindparam("count")}))
+def _counter(table: Table, column: str, restocks: int = 0) -> Writer:
+    add = table.update().where(table.c.id.in_(bindparam("rows", expanding=True)))
+    add = add.values({column: table.c[column] + bindparam("count")})
 
     def write(engine: Engine, counts: Mapping[int, int]) -> None:
-        # Alone, or PostgreSQL could deadlock with a change to the pool; and in id order, as leases are.
-        with alone(engine) as connection:
-            statement.run_each(connection, [{"row": row, "count": n} for row, n in sorted(counts.items())])
+        by_count: dict[int, list[int]] = defaultdict(list)
+        for row, count in counts.items():
+            by_count[count].append(row)
+        # Alone, or PostgreSQL could deadlock with a change to the pool.
+        with alone(engine, "restocks", by=restocks) as connection:
+            # Leases lock these rows too, in the order of their ids.
+            connection.execute(
+                select(table.c.id)
+                .where(table.c.id.in_(counts))
+                .order_by(table.c.id)
+                .with_for_update(key_share=True)
+            )
+            for count, rows in by_count.items():
+                connection.execute(add, {"rows": rows, "count": count})
 
     return write
 
@@ -75,8 +85,8 @@ def _buckets(engine: Engine, units: Mapping[Bucket, int]) -> None:
         add_units(connection, units)
 
 
-_SHOWINGS, _REVEALS = _counter(sources, "showings"), _counter(sources, "reveals")
-_TILE_SHOWINGS = _counter(tiles, "showings")
+_SHOWINGS, _TILE_SHOWINGS = _counter(sources, "showings"), _counter(tiles, "showings")
+_REVEALS = _counter(sources, "reveals", restocks=1)  # So that other processes hold those scenes back too.
 
 
 def _next_batch(unwritten: Mapping[Any, int]) -> dict[Any, int]:
@@ -98,12 +108,13 @@ class Counters:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._counting, self._writing = threading.Lock(), threading.Lock()
+        self._writing = threading.Lock()
+        self._news: deque[tuple[Writer, Iterable[Any]]] = deque()  # Requests append to it without a lock.
         self._unwritten: dict[Writer, Counter[Any]] = {
             writer: Counter()
             for writer in (_traffic, _replies, _SHOWINGS, _TILE_SHOWINGS, _REVEALS, _misses, _buckets)
         }
-        self._batch_is_due = False
+        self._writer: threading.Thread | None = None
         self._pruned_at = 0.0
         atexit.register(self.flush)
 
@@ -134,45 +145,42 @@ class Counters:
             while self._has_unwritten() and self._write_batch():
                 pass
 
-    def _has_unwritten(self) -> bool:
-        return any(self._unwritten.values())
-
     def _add(self, writer: Writer, counts: Iterable[Any]) -> None:
-        with self._counting:
-            self._unwritten[writer].update(counts)
-            if not self._batch_is_due:
-                self._batch_is_due = True
-                threading.Thread(target=self._keep_writing, daemon=True).start()
+        self._news.append((writer, counts))
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._keep_writing, daemon=True)
+            self._writer.start()
 
     def _keep_writing(self) -> None:
+        """It ends when nothing is left to write, and the next count starts it again."""
         while True:
             time.sleep(_SECONDS_BETWEEN_BATCHES)
-            with self._counting:
-                if not self._has_unwritten():
-                    self._batch_is_due = False
-                    return
             with self._writing:
-                self._write_batch()
+                if self._has_unwritten():
+                    self._write_batch()
+                    continue
+                self._writer = None
+                if not self._news:  # A count may have come since the check, and found this thread running.
+                    return
+
+    def _has_unwritten(self) -> bool:
+        while self._news:
+            writer, counts = self._news.popleft()
+            self._unwritten[writer].update(counts)
+        return any(self._unwritten.values())
 
     def _write_batch(self) -> bool:
         try:
             for writer, unwritten in self._unwritten.items():
-                with self._counting:
-                    batch = _next_batch(unwritten)
-                if batch:
+                if batch := _next_batch(unwritten):
                     writer(self._engine, batch)
-                    self._forget_written(unwritten, batch)
+                    for key in batch:
+                        del unwritten[key]
             self._prune()
         except SQLAlchemyError as error:
             log.warning("Counts are waiting to be written: %s", cause_of(error))
             return False
         return True
-
-    def _forget_written(self, unwritten: Counter[Any], written: Mapping[Any, int]) -> None:
-        with self._counting:
-            for key, count in written.items():
-                if since := unwritten.pop(key) - count:
-                    unwritten[key] = since
 
     def _prune(self) -> None:
         if abs(time.time() - self._pruned_at) >= _SECONDS_BETWEEN_PRUNINGS:

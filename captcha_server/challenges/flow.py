@@ -27,7 +27,7 @@ from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.pool_cache import PoolCache
 from captcha_server.challenges.proof_of_work import ProofOfWork
 from captcha_server.challenges.refusals import LowScoreError, Reason, RefusedError
-from captcha_server.challenges.sites import Site, site_by_secret, site_by_sitekey, strictest_difficulty
+from captcha_server.challenges.sites import Site, SiteState, site_by_secret, site_state, strictest_difficulty
 from captcha_server.challenges.tickets import (
     GridTicket,
     History,
@@ -49,12 +49,12 @@ from captcha_server.challenges.tickets import (
 )
 from captcha_server.challenges.traffic import solve_bin
 from captcha_server.challenges.visitors import Client, Visitor
+from captcha_server.db.prepared import Autocommit
 from captcha_server.db.schema import spent
 from captcha_server.db.upserts import upsert
 from captcha_server.pool.supplies import OWN, Supply
 from captcha_server.settings import Settings
 
-_SHORTFALL_ALLOWED = 2  # Terms move while a visitor works, most of all in a crowd.
 _SECONDS_TO_PROVE = 900  # An old phone is many times slower than a desktop.
 _SCORES: dict[Route, float] = {"grid": 0.9, "proof": 0.5}
 _PROBE_BYTES = 32 * 1024  # More than a grid writes, so that the probe fails first on a full disk.
@@ -122,24 +122,28 @@ class NoPass:
 
 
 class ChallengeFlow:
-    """Each step raises RefusedError with its reason."""
+    """Each step raises RefusedError with its reason.
+
+    Most statements commit by themselves, so each step spends its ticket before it gives anything.
+    """
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine, self._settings = engine, settings
+        self._engine, self._database, self._settings = engine, Autocommit(engine), settings
         self._works, self._proofs = Seal(engine, WorkTicket), Seal(engine, ProofTicket)
         self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
         self._tokens, self._unjudged = Seal(engine, Token), Seal(engine, UnjudgedToken)
-        self._pool, self._next_probe = PoolCache(), 0.0
+        self._pool, self._next_probe = PoolCache(engine, self._database), 0.0
         self.counters = Counters(engine)
 
     def offer_work(self, visitor: Visitor, *, scored: bool = False, decline_free: bool = False) -> Offer:
-        with self._engine.begin() as connection:
-            site, difficulty = self._site_with_pictures(connection, visitor)
-            work = Limits(site.sitekey, visitor.client, DIFFICULTIES[difficulty]).terms(connection).work
-            may_be_free = site.puzzle == "auto" and not decline_free
-            free = scored or (may_be_free and self._free_passes(site, visitor.client).has_one(connection))
-            era = current_era(connection)
-        task = self._new_work(visitor, era, max(work, free_passes.WORK) if free else work)
+        (site, _, era), difficulty = self._site_with_pictures(visitor)
+        work = _limits(site.sitekey, visitor.client, difficulty).terms(self._database).work
+        may_be_free = site.puzzle == "auto" and not decline_free
+        free = scored or (
+            may_be_free and self._free_passes(site.sitekey, visitor.client).has_one(self._database)
+        )
+        multiple = max(work, free_passes.WORK) if free else work
+        task = self._new_work(visitor, current_era(self._database, *era), multiple)
         return Offer(task, free, site.puzzle, site.contact, site.proof_route)
 
     def give_free_pass(self, visitor: Visitor, work: Work, purpose: Purpose) -> Pass:
@@ -147,8 +151,8 @@ class ChallengeFlow:
         paid, new = self._checked(visitor, work), Receipt(purpose.request, time.time())
         if paid.hashes < free_passes.WORK * self._settings.grid_hashes:
             raise RefusedError(Reason.GRID_REQUIRED)
+        site = self._site_with_pictures(visitor)[0].site
         with self._engine.begin() as connection:
-            site, _ = self._site_with_pictures(connection, visitor)
             receipt = redeem_repeatably(connection, paid, new)
             is_counted = receipt is new and not purpose.scored
             if is_counted and not self._take_free_pass(connection, site, visitor.client, scored=False).passes:
@@ -163,13 +167,12 @@ class ChallengeFlow:
         paid = self._checked(visitor, work)
         earlier = self._histories.open_for(visitor, history) if history else None
         past = earlier.history if earlier else History()
-        with self._engine.begin() as connection:
-            site = _site_of(connection, visitor)
-            grid, tiles = self._pool.draw(connection, site)
-            difficulty = _grid_difficulty(connection, site, grid.supply)
-            if earlier:
-                redeem(connection, earlier)
-            terms = self._charge(connection, visitor, difficulty, paid, failure=not past.first_grid)
+        site, pool_changes, _ = self._state(visitor)
+        grid, tiles = self._pool.draw(site, pool_changes)
+        difficulty = self._grid_difficulty(site, grid.supply)
+        terms = self._charge(visitor, difficulty, paid, failure=not past.first_grid)
+        if earlier:
+            redeem(self._database, earlier)
         self.counters.count_showing(site.sitekey, grid)
         step, seconds = 2 if past.first_grid else 1, self._settings.challenge_seconds
         steps = max(step, terms.grids)
@@ -185,6 +188,7 @@ class ChallengeFlow:
             difficulty=difficulty,
             recipe_id=grid.recipe_id,
             first_try=not earlier,
+            earns_free_passes=site.puzzle == "auto",
         )
         next_work = self._new_work(visitor, paid.era, terms.work)
         return Challenge(sealed, *grid.question(languages), tiles, seconds, step, steps, next_work)
@@ -197,19 +201,17 @@ class ChallengeFlow:
         past, sources = ticket.history, _unpacked(ticket.sources)
         right = [place for place, is_right in enumerate(ticket.answer) if is_right]
         wrong = [sources[place] for place in wrong_places(right, selected)]
-        limits = Limits(ticket.sitekey, ticket.client, DIFFICULTIES[ticket.difficulty])
-        with self._engine.begin() as connection:
-            site = _site_of(connection, visitor)
-            # Terms are read again, so that grids saved up before a step-up do not escape it.
-            unfinished = not past.first_grid and (ticket.grids > 1 or limits.terms(connection).grids > 1)
-            new = Receipt(purpose.request, time.time(), unfinished)
-            receipt = redeem_repeatably(connection, ticket, new)
-            unfinished = receipt.unfinished
-            passed = past.first_right and not wrong and not unfinished
-            if passed and receipt is new:
-                limits.count_pass(connection, grids=2 if past.first_grid else 1)
-                if site.puzzle == "auto":
-                    self._free_passes(site, ticket.client).count_passed_grid(connection)
+        limits = _limits(ticket.sitekey, ticket.client, ticket.difficulty)
+        # Terms are read again, so that grids saved up before a step-up do not escape it.
+        owes_a_grid = not past.first_grid and (ticket.grids > 1 or limits.terms(self._database).grids > 1)
+        new = Receipt(purpose.request, time.time(), owes_a_grid)
+        receipt = redeem_repeatably(self._database, ticket, new)
+        unfinished = receipt.unfinished
+        passed = past.first_right and not wrong and not unfinished
+        if passed and receipt is new:
+            limits.count_pass(self._database, grids=2 if past.first_grid else 1)
+            if ticket.earns_free_passes:
+                self._free_passes(ticket.sitekey, ticket.client).count_passed_grid(self._database)
         if receipt is new:
             self._count_answer(ticket, right=not wrong, passed=passed, unfinished=unfinished)
         if passed:
@@ -228,23 +230,23 @@ class ChallengeFlow:
         """Spend a token. Only its own site can, so a refusal for any other cause leaves it whole."""
         if not secret:
             raise RefusedError(Reason.MISSING_SECRET)
+        site = site_by_secret(self._database, secret)
+        if site is None:
+            raise RefusedError(Reason.INVALID_SECRET)
+        if sitekey and sitekey != site.sitekey:
+            raise RefusedError(Reason.SITEKEY_MISMATCH)
+        if not token:
+            raise RefusedError(Reason.MISSING_TOKEN)
+        ticket = self._tokens.open(token) or self._unjudged.open(token)
+        if ticket is None or ticket.sitekey != site.sitekey or not site.allows(ticket.hostname):
+            raise RefusedError(Reason.INVALID_TOKEN)
+        if ticket.expired:
+            raise RefusedError(Reason.EXPIRED_TOKEN)
+        if not spend(self._database, ticket, retry_key if isinstance(ticket, Token) else None):
+            raise RefusedError(Reason.ALREADY_VERIFIED)
+        if isinstance(ticket, Token):
+            return ticket
         with self._engine.begin() as connection:
-            site = site_by_secret(connection, secret)
-            if site is None:
-                raise RefusedError(Reason.INVALID_SECRET)
-            if sitekey and sitekey != site.sitekey:
-                raise RefusedError(Reason.SITEKEY_MISMATCH)
-            if not token:
-                raise RefusedError(Reason.MISSING_TOKEN)
-            ticket = self._tokens.open(token) or self._unjudged.open(token)
-            if ticket is None or ticket.sitekey != site.sitekey or not site.allows(ticket.hostname):
-                raise RefusedError(Reason.INVALID_TOKEN)
-            if ticket.expired:
-                raise RefusedError(Reason.EXPIRED_TOKEN)
-            if not spend(connection, ticket, retry_key if isinstance(ticket, Token) else None):
-                raise RefusedError(Reason.ALREADY_VERIFIED)
-            if isinstance(ticket, Token):
-                return ticket
             record = self._take_free_pass(connection, site, ticket.client, scored=True)
         # A low score must not come with success, which is all that a reCAPTCHA v2 client reads.
         if not record.passes:
@@ -254,10 +256,9 @@ class ChallengeFlow:
     def begin_proof(self, visitor: Visitor, work: Work) -> ProofOfWork:
         """It costs what a grid does, which bounds the hashes that junk answers can make the server try."""
         paid = self._checked(visitor, work)
-        with self._engine.begin() as connection:
-            site, difficulty = self._site_with_pictures(connection, visitor)
-            ProofQuotas(site, visitor.client).check(connection)
-            self._charge(connection, visitor, difficulty, paid, failure=True)
+        (site, *_), difficulty = self._site_with_pictures(visitor)
+        ProofQuotas(site, visitor.client).check(self._database)
+        self._charge(visitor, difficulty, paid, failure=True)
         wait = self._settings.proof_seconds
         hashes = round(self._settings.proof_hashes * site.level.proof_work)
         sealed, ticket = self._proofs.issue(
@@ -275,13 +276,12 @@ class ChallengeFlow:
         ticket = self._proofs.open_for(visitor, work.id)
         if time.time() < ticket.ready_at:
             raise RefusedError(Reason.TOO_SOON, retry_after=int(ticket.ready_at - time.time()) + 1)
-        with self._engine.begin() as connection:
-            site = _site_of(connection, visitor)
-            if earlier := find_receipt(connection, ticket, purpose.request):
-                return self._token(ticket, earlier, "proof", purpose)
-            quotas = ProofQuotas(site, ticket.client)
-            quotas.check(connection)
-            redeem(connection, ticket)
+        site = self._state(visitor).site
+        if earlier := find_receipt(self._database, ticket, purpose.request):
+            return self._token(ticket, earlier, "proof", purpose)
+        quotas = ProofQuotas(site, ticket.client)
+        quotas.check(self._database)
+        redeem(self._database, ticket)
         if not ProofOfWork.costing(ticket.hashes, work.id, "argon2id", ticket.nonce).is_solved_by(
             work.solution
         ):
@@ -295,8 +295,8 @@ class ChallengeFlow:
         return self._token(ticket, receipt, "proof", purpose)
 
     def has_pictures(self, site: Site) -> bool:
-        with suppress(RefusedError), self._engine.connect() as connection:
-            return bool(self._pool.sampler(connection, site))
+        with suppress(RefusedError):
+            return bool(self._pool.supply(site))
         return False
 
     def probe_database(self) -> None:
@@ -308,10 +308,22 @@ class ChallengeFlow:
             connection.execute(upsert(connection, spent, row, {"retry_key": filler}))
         self._next_probe = time.monotonic() + _SECONDS_BETWEEN_PROBES
 
-    def _site_with_pictures(self, connection: Connection, visitor: Visitor) -> tuple[Site, str]:
+    def _state(self, visitor: Visitor) -> SiteState:
+        state = site_state(self._database, visitor.sitekey)
+        if state is None:
+            raise RefusedError(Reason.INVALID_SITEKEY)
+        if not state.site.allows(visitor.hostname):
+            raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
+        return state
+
+    def _site_with_pictures(self, visitor: Visitor) -> tuple[SiteState, str]:
         """The site and the difficulty of its grids. Nobody should work for a grid that cannot be drawn."""
-        site = _site_of(connection, visitor)
-        return site, _grid_difficulty(connection, site, self._pool.sampler(connection, site).supply)
+        state = self._state(visitor)
+        return state, self._grid_difficulty(state.site, self._pool.supply(state.site, state.pool_changes))
+
+    def _grid_difficulty(self, site: Site, supply: Supply) -> str:
+        """Labels learned at one site work at every other, so a corpus gets the strictest terms in use."""
+        return strictest_difficulty(self._database) if supply is OWN else site.difficulty
 
     def _new_work(self, visitor: Visitor, era: int, multiple: float) -> ProofOfWork:
         hashes = round(self._settings.grid_hashes * multiple)
@@ -328,25 +340,19 @@ class ChallengeFlow:
             raise RefusedError(Reason.WRONG_SOLUTION)
         return ticket
 
-    def _charge(
-        self, connection: Connection, visitor: Visitor, difficulty: str, paid: WorkTicket, *, failure: bool
-    ) -> Terms:
-        """Spend the work, count the attempt, and return the terms from now on. Roll back if this raises."""
-        redeem(connection, paid)
-        limits = Limits(visitor.sitekey, visitor.client, DIFFICULTIES[difficulty])
-        before, after = limits.count_attempt(connection, failure=failure)
-        # A bot cannot collect cheap proofs of work to use later.
-        if _SHORTFALL_ALLOWED * paid.hashes < self._settings.grid_hashes * before.work:
-            raise RefusedError(Reason.MORE_WORK)
-        return after
+    def _charge(self, visitor: Visitor, difficulty: str, paid: WorkTicket, *, failure: bool) -> Terms:
+        """Spend the work, count the attempt, and return the terms from now on."""
+        redeem(self._database, paid)
+        limits = _limits(visitor.sitekey, visitor.client, difficulty)
+        return limits.count_attempt(self._database, paid.hashes / self._settings.grid_hashes, failure=failure)
 
-    def _free_passes(self, site: Site, client: Client) -> FreePasses:
-        return FreePasses(self._settings, site.sitekey, client)
+    def _free_passes(self, sitekey: str, client: Client) -> FreePasses:
+        return FreePasses(self._settings, sitekey, client)
 
     def _take_free_pass(self, connection: Connection, site: Site, client: Client, *, scored: bool) -> Record:
         if site.puzzle != "auto":
             return Record.SUSPECT
-        record = self._free_passes(site, client).take(connection, can_show_grid=not scored)
+        record = self._free_passes(site.sitekey, client).take(connection, can_show_grid=not scored)
         self.counters.count(site.sitekey, recipe_id=0, free_passes=record.passes)
         return record
 
@@ -368,6 +374,7 @@ class ChallengeFlow:
         )
         if passed:
             revealed = _unpacked(ticket.history.first_grid + ticket.sources)
+            self._pool.hold_back(revealed)
             self.counters.count_reveals(revealed, ticket.client, _unpacked(ticket.history.missed))
 
 
@@ -377,18 +384,8 @@ def _grant(seal: Seal[Any], paid: Ticket, receipt: Receipt, purpose: Purpose, **
     return Pass(token, round(expires_at - time.time()))
 
 
-def _site_of(connection: Connection, visitor: Visitor) -> Site:
-    site = site_by_sitekey(connection, visitor.sitekey)
-    if site is None:
-        raise RefusedError(Reason.INVALID_SITEKEY)
-    if not site.allows(visitor.hostname):
-        raise RefusedError(Reason.HOSTNAME_NOT_ALLOWED)
-    return site
-
-
-def _grid_difficulty(connection: Connection, site: Site, supply: Supply) -> str:
-    """Labels learned at one site work at every other, so a corpus gets the strictest terms in use."""
-    return strictest_difficulty(connection) if supply is OWN else site.difficulty
+def _limits(sitekey: str, client: Client, difficulty: str) -> Limits:
+    return Limits(sitekey, client, DIFFICULTIES[difficulty])
 
 
 def _packed(source_ids: Sequence[int], room: int) -> bytes:

@@ -15,6 +15,7 @@ from captcha_server.challenges.buckets import Bucket, add_units, read_levels
 from captcha_server.challenges.limits import failure_buckets
 from captcha_server.challenges.traffic import HOUR
 from captcha_server.challenges.visitors import Client
+from captcha_server.db.prepared import Database
 from captcha_server.settings import Settings
 
 WORK = 4
@@ -58,15 +59,16 @@ class FreePasses:
         self._closed = Bucket(f"{sitekey} free closed", seconds_a_unit=1, capacity=_CLOSED_SECONDS)
         self._own = [self._client, self._network, self._base, self._earned, self._ahead, self._closed]
 
-    def has_one(self, connection: Connection) -> bool:
-        return self._record(read_levels(connection, [*self._own, *self._failures]), can_show_grid=True).passes
+    def has_one(self, database: Database) -> bool:
+        return self._record(read_levels(database, [*self._own, *self._failures]), can_show_grid=True).passes
 
     def take(self, connection: Connection, *, can_show_grid: bool) -> Record:
         """Count a free pass if the record allows one. The caller commits.
 
         A visitor who cannot be shown a grid gets what is left of the allowance even while others get grids.
         """
-        levels = self._locked_levels(connection) | read_levels(connection, self._failures)
+        # Adding nothing locks the rows, so that no two workers give away the same pass.
+        levels = add_units(connection, dict.fromkeys(self._own, 0)) | read_levels(connection, self._failures)
         record = self._record(levels, can_show_grid=can_show_grid)
         if not record.passes:
             return record
@@ -81,16 +83,12 @@ class FreePasses:
             add_units(connection, emptied | {self._closed: _CLOSED_SECONDS})
         return record
 
-    def count_passed_grid(self, connection: Connection) -> None:
+    def count_passed_grid(self, database: Database) -> None:
         """Give the client its free passes back, since many people may share its address."""
         units: dict[Bucket, float] = dict.fromkeys((self._client, self._network), -_CLIENT_BURST)
-        if self._locked_levels(connection)[self._closed]:
+        if read_levels(database, [self._closed])[self._closed]:
             units[self._earned] = _EARNED_A_GRID
-        add_units(connection, units)
-
-    def _locked_levels(self, connection: Connection) -> dict[Bucket, float]:
-        """Adding nothing locks the rows, so that no two workers give away the same pass."""
-        return add_units(connection, dict.fromkeys(self._own, 0))
+        add_units(database, units)
 
     def _record(self, levels: dict[Bucket, float], *, can_show_grid: bool) -> Record:
         client_failures, network_failures = (levels[bucket] for bucket in self._failures)

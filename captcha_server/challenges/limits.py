@@ -19,8 +19,9 @@ from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 from captcha_server.challenges.traffic import HOUR
 from captcha_server.challenges.visitors import Client
-lazy from captcha_server.challenges.ways_in import ways_in as ways_in
+from captcha_server.db.prepared import Database
 
+_SHORTFALL_ALLOWED = 2  # Terms move while a visitor works, most of all in a crowd.
 _FREE_FAILURES = 2
 _NETWORK_FAILURES_AT_ONE_GRID, _SITE_FAILURES_AT_ONE_GRID = 24, 50
 SITE_SECONDS_A_FAILURE = 15
@@ -92,24 +93,30 @@ class Limits:
             network_share=100,
         )
 
-    def terms(self, connection: Connection) -> Terms:
-        return self._terms(read_levels(connection, [*self._failures.buckets, *self._grids.buckets]))
+    def terms(self, database: Database) -> Terms:
+        return self._terms(read_levels(database, [*self._failures.buckets, *self._grids.buckets]))
 
-    def count_attempt(self, connection: Connection, *, failure: bool) -> tuple[Terms, Terms]:
-        """Count a grid, and return the terms before and after it. The caller commits."""
+    def count_attempt(self, database: Database, paid: float, *, failure: bool) -> Terms:
+        """Count a grid, and return the terms from now on. `paid` is its work, measured as `Terms.work` is."""
         units = dict.fromkeys(self._failures.buckets, int(failure)) | dict.fromkeys(self._grids.buckets, 1)
-        after = add_units(connection, units)
-        before = {bucket: level - units[bucket] for bucket, level in after.items()}
-        # Adding first and taking back after keeps the rows locked, so that no burst outruns its share.
-        excess = [*self._failures.not_counted_in(after), *self._grids.not_counted_in(after)]
+        # Adding first and taking back after lets no burst of requests outrun the price or its share.
+        after = add_units(database, units)
+        price = self._terms({bucket: level - units[bucket] for bucket, level in after.items()}).work
+        # A bot cannot collect cheap proofs of work to use later.
+        is_short = _SHORTFALL_ALLOWED * paid < price
+        excess = (
+            units if is_short else [*self._failures.not_counted_in(after), *self._grids.not_counted_in(after)]
+        )
         if excess:
-            after |= add_units(connection, {bucket: -units[bucket] for bucket in excess})
-        return self._terms(before), self._terms(after)
+            after |= add_units(database, {bucket: -units[bucket] for bucket in excess})
+        if is_short:
+            raise RefusedError(Reason.MORE_WORK)
+        return self._terms(after)
 
-    def count_pass(self, connection: Connection, grids: int = 1) -> None:
+    def count_pass(self, database: Database, grids: int = 1) -> None:
         """Two grids earn twice as much, or a crowd that was stepped up would fail too often to step down."""
         forgiven = _FORGIVEN_A_CLIENT, FORGIVEN_A_CROWD, FORGIVEN_A_CROWD
-        add_units(connection, {b: -grids * n for b, n in zip(self._failures.buckets, forgiven, strict=True)})
+        add_units(database, {b: -grids * n for b, n in zip(self._failures.buckets, forgiven, strict=True)})
 
     def _terms(self, levels: dict[Bucket, float]) -> Terms:
         failures, grids = self._failures, self._grids
@@ -137,8 +144,8 @@ class ProofQuotas:
         self._buckets = [Bucket(key, HOUR / quota, math.inf) for key, quota in an_hour.items()]
         self._is_open = site.proof_route
 
-    def check(self, connection: Connection) -> None:
-        levels = read_levels(connection, self._buckets)
+    def check(self, database: Database) -> None:
+        levels = read_levels(database, self._buckets)
         self._refuse_excess({bucket: level + 1 for bucket, level in levels.items()})
 
     def use(self, connection: Connection) -> None:

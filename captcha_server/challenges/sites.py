@@ -10,16 +10,17 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import idna
-from sqlalchemy import Connection, Engine, Text, bindparam, cast, select
+from sqlalchemy import Engine, Text, bindparam, cast, select, true
 from sqlalchemy.exc import IntegrityError
 
 from captcha_server.challenges.difficulty import DEFAULT_DIFFICULTY, DIFFICULTIES, Difficulty
-from captcha_server.db.prepared import Prepared
-from captcha_server.db.schema import sites
+from captcha_server.db.prepared import Database, Prepared
+from captcha_server.db.schema import pool_state, sites, ticket_era
 from captcha_server.db.secrets import install_secret
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.supplies import DEMO, FOR_SITES, Supply
@@ -39,7 +40,13 @@ _SITES = select(
     sites.c.proof_route,
     sites.c.recipe_id,
 )
-_BY_SITEKEY = Prepared(lambda _: _SITES.where(sites.c.sitekey == bindparam("sitekey")))
+_BY_SITEKEY = Prepared(
+    lambda _: (
+        _SITES.add_columns(*pool_state.c["version", "restocks"], *ticket_era.c)
+        .select_from(sites.join(pool_state, true()).join(ticket_era, true()))
+        .where(sites.c.sitekey == bindparam("sitekey"))
+    )
+)
 _BY_SECRET = Prepared(lambda _: _SITES.where(sites.c.secret_digest == bindparam("digest")))
 _DIFFICULTIES_IN_USE = Prepared(
     lambda _: (
@@ -77,6 +84,14 @@ class Site:
     def supplies(self) -> Sequence[Supply]:
         """In order of preference. Anyone can use the demo, so it shows no tile that a site serves."""
         return (DEMO,) if self.sitekey == DEMO_SITEKEY else FOR_SITES[self.pictures]
+
+
+class SiteState(NamedTuple):
+    """A site, with the rest of what a visitor's request must read afresh. One statement fetches it all."""
+
+    site: Site
+    pool_changes: tuple[int, int]
+    era: tuple[int, float]
 
 
 DEMO_SITE = Site(DEMO_SITEKEY, [])
@@ -147,22 +162,28 @@ def remove_site(engine: Engine, sitekey: str) -> None:
         connection.execute(sites.delete().where(sites.c.sitekey == sitekey))
 
 
-def site_by_sitekey(connection: Connection, sitekey: str) -> Site | None:
-    rows = _SITEKEY.fullmatch(sitekey) and _BY_SITEKEY.rows(connection, {"sitekey": sitekey})
+def site_by_sitekey(database: Database, sitekey: str) -> Site | None:
+    state = site_state(database, sitekey)
+    return state.site if state else None
+
+
+def site_state(database: Database, sitekey: str) -> SiteState | None:
+    rows = _SITEKEY.fullmatch(sitekey) and _BY_SITEKEY.rows(database, {"sitekey": sitekey})
+    return SiteState(_site(*rows[0][:-4]), rows[0][-4:-2], rows[0][-2:]) if rows else None
+
+
+def site_by_secret(database: Database, secret: str) -> Site | None:
+    rows = _BY_SECRET.rows(database, {"digest": _digest(secret)})
     return _site(*rows[0]) if rows else None
 
 
-def site_by_secret(connection: Connection, secret: str) -> Site | None:
-    rows = _BY_SECRET.rows(connection, {"digest": _digest(secret)})
-    return _site(*rows[0]) if rows else None
-
-
-def strictest_difficulty(connection: Connection) -> str:
+def strictest_difficulty(database: Database) -> str:
     """The strictest among the sites that show the operator's own pictures."""
-    in_use = [difficulty for (difficulty,) in _DIFFICULTIES_IN_USE.rows(connection)]
+    in_use = [difficulty for (difficulty,) in _DIFFICULTIES_IN_USE.rows(database)]
     return str(max(in_use, key=list(DIFFICULTIES).index, default=DEFAULT_DIFFICULTY))
 
 
+@lru_cache(1024)
 def _site(sitekey: str, hostnames: str, *options: Any) -> Site:
     pictures, puzzle, difficulty, contact, proof_route, recipe_id = options
     return Site(

@@ -17,7 +17,7 @@ from sqlalchemy import ClauseElement, Connection, Engine, bindparam, select
 
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.visitors import Client, Visitor
-from captcha_server.db.prepared import Prepared
+from captcha_server.db.prepared import Database, Prepared
 from captcha_server.db.schema import spent, ticket_era
 from captcha_server.db.secrets import install_secret
 from captcha_server.db.upserts import dialect_insert
@@ -82,6 +82,7 @@ class GridTicket(HistoryTicket, frozen=True, kw_only=True):
     difficulty: str
     recipe_id: int
     first_try: bool
+    earns_free_passes: bool
 
 
 class Token(Ticket, frozen=True, kw_only=True):
@@ -168,38 +169,51 @@ def _as_text(sealed: bytes) -> str:
 
 
 def _spending(dialect: str) -> ClauseElement:
-    row = select(*(bindparam(column.name, type_=column.type) for column in spent.c)).where(
+    columns = spent.c["expires_at", "nonce", "retry_key"]
+    row = select(*(bindparam(column.name, type_=column.type) for column in columns)).where(
         ticket_era.c.number == bindparam("era"), ticket_era.c.forgotten_until <= bindparam("now")
     )
-    insert = dialect_insert(dialect, spent).from_select(spent.c.keys(), row)
+    insert = dialect_insert(dialect, spent).from_select(columns.keys(), row)
     return insert.on_conflict_do_nothing().returning(spent.c.nonce)
 
 
 _SPEND = Prepared(_spending)
-_ERA = Prepared(lambda _: select(ticket_era.c.number, ticket_era.c.forgotten_until))
+_KEPT = Prepared(
+    lambda _: select(spent.c.retry_key).filter_by(
+        expires_at=bindparam("expires_at"), nonce=bindparam("nonce")
+    )
+)
+_NEXT_ERA = Prepared(
+    lambda _: (
+        ticket_era.update()
+        .where(ticket_era.c.number == bindparam("last"))
+        .values(number=ticket_era.c.number + 1, forgotten_until=0)
+        .returning(ticket_era.c.number)
+    )
+)
 
 
-def spend(connection: Connection, ticket: Ticket, retry_key: str | None = None) -> bool:
+def spend(database: Database, ticket: Ticket, retry_key: str | None = None) -> bool:
     """True for the first caller only, in any process, and for later ones who bring its `retry_key`.
 
-    The primary key decides. The caller commits.
+    The primary key decides.
     """
-    return _insert(connection, ticket, retry_key) or (
-        retry_key is not None and _kept_with(connection, ticket) == retry_key
+    return _insert(database, ticket, retry_key) or (
+        retry_key is not None and _kept_with(database, ticket) == retry_key
     )
 
 
-def redeem(connection: Connection, ticket: Ticket) -> None:
+def redeem(database: Database, ticket: Ticket) -> None:
     """Spend a visitor's ticket, or refuse one that was used before."""
-    if not spend(connection, ticket):
+    if not spend(database, ticket):
         raise RefusedError(Reason.ALREADY_ANSWERED)
 
 
-def redeem_repeatably(connection: Connection, ticket: Ticket, receipt: Receipt) -> Receipt:
+def redeem_repeatably(database: Database, ticket: Ticket, receipt: Receipt) -> Receipt:
     """Spend a ticket and return this receipt, or the earlier one if the same request has spent it."""
-    if _insert(connection, ticket, _receipt_text(receipt)):
+    if _insert(database, ticket, _receipt_text(receipt)):
         return receipt
-    if earlier := find_receipt(connection, ticket, receipt.request):
+    if earlier := find_receipt(database, ticket, receipt.request):
         return earlier
     raise RefusedError(Reason.ALREADY_ANSWERED)
 
@@ -209,8 +223,8 @@ def keep_receipt(connection: Connection, ticket: Ticket, receipt: Receipt) -> No
     connection.execute(spent.update().filter_by(**_key(ticket)).values(retry_key=_receipt_text(receipt)))
 
 
-def find_receipt(connection: Connection, ticket: Ticket, request: str) -> Receipt | None:
-    kept = request and _kept_with(connection, ticket)
+def find_receipt(database: Database, ticket: Ticket, request: str) -> Receipt | None:
+    kept = request and _kept_with(database, ticket)
     receipt = msgspec.json.decode(kept, type=Receipt) if kept else None
     return receipt if receipt and receipt.request == request else None
 
@@ -223,24 +237,22 @@ def _key(ticket: Ticket) -> dict[str, Any]:
     return {"expires_at": ticket.expires_at, "nonce": ticket.nonce}
 
 
-def _insert(connection: Connection, ticket: Ticket, kept: str | None) -> bool:
+def _insert(database: Database, ticket: Ticket, kept: str | None) -> bool:
     values = {"retry_key": kept, "era": ticket.era, "now": min(time.time(), ticket.expires_at)}
-    return bool(_SPEND.rows(connection, _key(ticket) | values))
+    return bool(_SPEND.rows(database, _key(ticket) | values))
 
 
-def _kept_with(connection: Connection, ticket: Ticket) -> str | None:
-    kept: str | None = connection.scalar(select(spent.c.retry_key).filter_by(**_key(ticket)))
-    return kept
+def _kept_with(database: Database, ticket: Ticket) -> str | None:
+    rows = _KEPT.rows(database, _key(ticket))
+    return rows[0][0] if rows else None
 
 
-def current_era(connection: Connection) -> int:
-    """The era of new tickets. It begins the next one if the clock was set back, which the caller commits."""
-    [(number, forgotten_until)] = _ERA.rows(connection)
+def current_era(database: Database, number: int, forgotten_until: float) -> int:
+    """The era of new tickets, given the row of `ticket_era`. It begins the next if the clock was set back."""
     if forgotten_until <= time.time():
-        return int(number)
-    this = ticket_era.update().where(ticket_era.c.number == number)
-    connection.execute(this.values(number=number + 1, forgotten_until=0))
-    return int(number + 1)
+        return number
+    _NEXT_ERA.rows(database, {"last": number})
+    return number + 1
 
 
 def forget_expired(connection: Connection) -> None:

@@ -10,6 +10,12 @@ from typing import Any, Self
 
 _SECONDS_TO_WAIT = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_PRAGMAS = (
+    "foreign_keys = ON",
+    "synchronous = NORMAL",
+    "journal_size_limit = 67108864",
+    "wal_autocheckpoint = 4000",  # A checkpoint waits for the disk twice, and its worker's requests with it.
+)
 
 
 def _when_unlocked[Result](statement: Callable[..., Result], *arguments: Any) -> Result:
@@ -39,7 +45,7 @@ class PatientConnection(sqlite3.Connection):
     def __init__(self, database: str, **options: Any) -> None:
         options["timeout"] = 0
         super().__init__(database, **options)
-        for pragma in ("foreign_keys = ON", "synchronous = NORMAL", "journal_size_limit = 67108864"):
+        for pragma in _PRAGMAS:
             self.cursor().execute(f"PRAGMA {pragma}")
 
     def cursor(self, factory: Any = _PatientCursor) -> Any:

@@ -4,22 +4,30 @@ Under any other server each request has a thread of its own, and these functions
 """
 
 import contextvars
+import io
 from collections.abc import Callable
 
 import gevent
 import gevent.event
 from flask import request
 from gevent.monkey import is_module_patched
-from werkzeug.exceptions import RequestTimeout
+from werkzeug.exceptions import ClientDisconnected, RequestTimeout
 
 _SECONDS_TO_SEND = 10
 
 
 def read_body_in_time() -> None:
-    """Read a small body now, and give up on a client that sends it too slowly."""
-    if is_module_patched("socket"):
-        with gevent.Timeout(_SECONDS_TO_SEND, RequestTimeout()):
-            request.get_data()
+    """Read a small body that nothing has read yet, and give up on a client that sends it too slowly."""
+    if not is_module_patched("socket"):
+        return
+    length = request.content_length
+    with gevent.Timeout(_SECONDS_TO_SEND, RequestTimeout):
+        if length is None or length > (request.max_content_length or length):
+            request.get_data()  # Werkzeug's reader keeps to the limit, and refuses what is over it.
+        elif len(body := request.input_stream.read(length)) < length:  # One read, in place of its several.
+            raise ClientDisconnected
+        else:
+            request.stream = io.BytesIO(body)
 
 
 def in_thread[Result](work: Callable[[], Result]) -> Result:

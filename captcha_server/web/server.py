@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import sys
 from typing import Any
 
 import gevent
@@ -22,6 +23,11 @@ def gunicorn_options(settings: Settings) -> dict[str, Any]:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
 
+    def tune(_: object) -> None:
+        gc.freeze()  # Collections then skip all that has been imported.
+        # A request gives up the GIL many times. If a thread is computing, it waits this long each time.
+        sys.setswitchinterval(0.0001)
+
     def let_others_run(worker: object, request: object) -> None:
         gevent.sleep()  # Or a client that pipelines its requests would keep the worker to itself.
 
@@ -36,7 +42,7 @@ def gunicorn_options(settings: Settings) -> dict[str, Any]:
         "loglevel": "error",
         "post_request": let_others_run,
         "on_starting": prepare,
-        "post_worker_init": lambda _: gc.freeze(),  # Collections then skip all that has been imported.
+        "post_worker_init": tune,
     }
 
 

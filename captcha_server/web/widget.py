@@ -22,7 +22,6 @@ from captcha_server.web.health import generator_progress
 from captcha_server.web.install import install
 from captcha_server.web.protocols import PROTOCOLS
 from captcha_server.web.proxies import notice_untrusted_proxy
-from captcha_server.web.widget_files import blueprint as files  # noqa: F401
 
 _STATUS = {
     Reason.INVALID_SITEKEY: 403,

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from captcha_server.challenges.sites import add_site, change_site, parse_hostname, remove_site
 from captcha_server.challenges.tickets import Seal, Token
@@ -9,7 +9,10 @@ from captcha_server.challenges.visitors import Visitor
 from captcha_server.corpus.editing import remove_sources
 from captcha_server.db.schema import buckets, sources, spent, tiles
 from captcha_server.pool.supplies import DEMO
+from captcha_server.settings import read_settings
+from captcha_server.web import create_app
 from tests.support.pools import add_pictures, rows, stock_plain_scenes, stock_without_noise
+from tests.support.postgres import fresh_database
 from tests.support.visits import Visit
 lazy from captcha_server.scenes.names import OBJECTS, questions
 
@@ -109,10 +112,12 @@ def test_a_ticket_keeps_its_fields_apart_and_no_edit_of_it_opens(engine):
         st.integers(0, 300), st.integers(0, 2), st.text(max_size=3), st.text("a&=|.,\0"), st.text("a&=|.,\0")
     )
     def check(place, cut, inserted, action, cdata):
-        text, ticket = seal.issue(Visitor("site", HOST, None), 0, 1, route="grid", action=action, cdata=cdata)
-        edited = text[:place] + inserted + text[place + cut :]
-        assert seal.open(text) == ticket
-        assert seal.open(edited) == (ticket if edited == text else None)
+        sealed, ticket = seal.issue(
+            Visitor("site", HOST, None), 0, 1, route="grid", action=action, cdata=cdata
+        )
+        edited = sealed[:place] + inserted + sealed[place + cut :]
+        assert seal.open(sealed) == ticket
+        assert seal.open(edited) == (ticket if edited == sealed else None)
 
     check()
 
@@ -150,3 +155,16 @@ def test_private_pictures_get_the_terms_of_the_strictest_site_that_relies_on_the
     assert easy.answer(easy.grid())["unfinished"]
     change_site(engine, strict.sitekey, pictures="scenes")
     assert "token" in easy.answer(easy.grid())
+
+
+def test_visitors_carry_on_after_postgresql_drops_its_connections(postgres, monkeypatch):
+    monkeypatch.setenv("CAPTCHA_DATABASE_URL", fresh_database(postgres))
+    app = create_app(read_settings())
+    engine = app.extensions["install"].engine
+    stock_plain_scenes(engine)
+    visit = Visit.to_new_site(engine, app)
+    token = visit.token()
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+    assert rows(engine, text(f"SELECT pg_terminate_backend(pid, 5000) {others}"))
+    assert [visit.verify(token)["success"] for _ in range(2)] == [True, False]
+    app.extensions["install"].flow.counters.flush()

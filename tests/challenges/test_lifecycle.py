@@ -54,10 +54,10 @@ def test_each_ticket_works_once_in_time_and_only_right_answers_pass(
         def buy(self, worker, puzzle, history):
             shown = [puzzle, history] if history else [puzzle]
             reply = workers[worker].ask("challenge", **puzzle.value, history=history.value if history else "")
-            if reply.get("error") == "more-work":
-                return multiple()
-            assert ("id" in reply) == all(map(self.is_live, shown))
+            if reply.get("error") != "more-work":
+                assert ("id" in reply) == all(map(self.is_live, shown))
             if "id" not in reply:
+                puzzle.used |= reply["error"] != "expired-challenge"
                 return multiple()
             for held in shown:
                 held.used = True

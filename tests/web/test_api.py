@@ -1,6 +1,10 @@
 """The HTTP API, on gunicorn as `serve` runs it."""
 
 import re
+import select
+import socket
+from contextlib import ExitStack
+from itertools import cycle
 
 import pytest
 
@@ -173,3 +177,23 @@ def test_no_reply_but_a_static_file_may_be_cached(client, visit):
         assert client.post(f"/widget/{path}", json=ASKING).headers["Cache-Control"] == "no-store"
         assert client.get(f"/widget/{path}").status_code == 405
     assert visit.grid()["id"] != visit.grid()["id"]
+
+
+def test_idle_and_slow_connections_hold_up_nobody(engine, stocked):
+    """With one worker, any one of them that blocked it would make the visit time out."""
+    openings = [
+        b"",
+        b"GET /healthz HT",
+        b"POST /siteverify HTTP/1.1\r\nHost: a\r\nContent-Length: 90\r\n\r\nsec",
+    ]
+    site, secret = add_site(engine, ["localhost"])
+    with serving("--no-generator", "--workers", "1") as server, ExitStack() as connections:
+        address = "127.0.0.1", int(server.url.rpartition(":")[2])
+        waiting = [connections.enter_context(socket.create_connection(address)) for _ in range(300)]
+        for connection, opening in zip(waiting, cycle(openings)):
+            connection.sendall(opening)
+        visit = server.visit(engine, site.sitekey, secret)
+        assert visit.verify(visit.token())["success"]
+        assert not select.select(waiting, [], [], 0)[0]  # None has been answered or dropped yet.
+        waiting[2].shutdown(socket.SHUT_WR)
+        assert b"bad-request" in waiting[2].makefile("rb").read()
