@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
 
-from sqlalchemy import Engine, bindparam, select
+from sqlalchemy import Connection, Engine, bindparam, select
 from sqlalchemy.exc import SQLAlchemyError
 lazy import gevent
 
@@ -56,22 +56,23 @@ class _View:
 
 
 class PoolCache:
-    def __init__(self, engine: Engine, database: Database) -> None:
-        self._engine, self._database = engine, database
+    def __init__(self) -> None:
         self._views: dict[_Key, _View] = {}
         self._loading = threading.Lock()
 
-    def supply(self, site: Site, changes: Changes | None = None) -> Supply:
+    def supply(self, database: Database, site: Site, changes: Changes | None = None) -> Supply:
         """The first of the site's supplies that can form a challenge."""
-        return self._view_for(site, changes or _CHANGES.rows(self._database)[0]).sampler.supply
+        return self._view_for(database, site, changes).sampler.supply
 
-    def draw(self, site: Site, changes: Changes) -> tuple[Grid, list[bytes]]:
-        """A grid and its tiles as stored."""
+    def draw(
+        self, database: Database, site: Site, changes: Changes | None = None
+    ) -> tuple[Grid, list[bytes]]:
+        """A grid and its tiles as stored. A caller who has just read `changes` saves a statement."""
         draws = count(1)
         while True:
-            view = self._view_for(site, changes)
+            view = self._view_for(database, site, changes)
             grid = view.sampler.draw()
-            if jpegs := self._still_served(grid):
+            if jpegs := _still_served(database, grid):
                 return grid, jpegs
             failed = next(draws)
             if failed % _DRAWS_BEFORE_WAITING == 0 or view.sampler.tiles <= _SMALL_POOL_TILES:
@@ -85,55 +86,58 @@ class PoolCache:
             if supply is SCENES:
                 view.sampler.hold_back(revealed)
 
-    def _view_for(self, site: Site, changes: Changes) -> _View:
+    def _view_for(self, database: Database, site: Site, changes: Changes | None) -> _View:
+        changes = changes or _CHANGES.rows(database)[0]
         for supply in site.supplies:
             key = supply, site.recipe_id
             view = self._views.get(key)
             if view is None or view.changes != changes:
-                view = self._refreshed(key, changes)
+                view = self._refreshed(database, key, changes)
             if view.sampler:
                 return view
         raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
 
-    def _refreshed(self, key: _Key, changes: Changes) -> _View:
+    def _refreshed(self, database: Database, key: _Key, changes: Changes) -> _View:
         with self._loading:
             view = self._views.get(key)
             if view is None or (view.sampler.tiles <= _SMALL_POOL_TILES and view.changes < changes):
-                return self._load(key)
+                if isinstance(database, Connection):
+                    return self._load(database, key)
+                with database.engine.connect() as connection:
+                    return self._load(connection, key)
             is_due = view.changes[0] < changes[0] or view.rests_until <= time.monotonic()
             if is_due and view.changes < changes and not view.is_reloading:
                 view.is_reloading = True
-                gevent.get_hub().threadpool.spawn(
-                    self._reload, key, view
-                )  # A real thread, unlike threading's.
+                # A real thread, which `threading` does not give under gevent.
+                gevent.get_hub().threadpool.spawn(self._reload, database.engine, key, view)
             return view
 
-    def _reload(self, key: _Key, view: _View) -> None:
+    def _reload(self, engine: Engine, key: _Key, view: _View) -> None:
         try:
-            self._load(key)
+            with engine.connect() as connection:
+                self._load(connection, key)
         except SQLAlchemyError as error:
             log.warning("The pool could not be loaded again: %s", cause_of(error))
         finally:
             view.is_reloading = False
 
-    def _load(self, key: _Key) -> _View:
-        started = time.thread_time()
-        with self._engine.connect() as connection:
-            [changes] = _CHANGES.rows(connection)
-            sampler = Sampler.load(connection, *key)
-            if sampler.supply is SCENES:
-                revealed = select(sources.c.id).where(in_corpus(SCENES.corpus), sources.c.reveals > 0)
-                sampler.hold_back(connection.scalars(revealed).all())
+    def _load(self, connection: Connection, key: _Key) -> _View:
+        started, [changes] = time.thread_time(), _CHANGES.rows(connection)
+        sampler = Sampler.load(connection, *key)
+        if sampler.supply is SCENES:
+            revealed = select(sources.c.id).where(in_corpus(SCENES.corpus), sources.c.reveals > 0)
+            sampler.hold_back(connection.scalars(revealed).all())
         if earlier := self._views.get(key):
             sampler.hold_back(earlier.sampler.held_back())  # Not all of them have been written yet.
         rest = _REST_A_SECOND_OF_LOADING * (time.thread_time() - started)
         view = self._views[key] = _View(sampler, changes, time.monotonic() + rest)
         return view
 
-    def _still_served(self, grid: Grid) -> list[bytes] | None:
-        rows = _TILES.rows(self._database, dict(zip(_PLACES, grid.tile_ids, strict=True)))
-        found = {(tile_id, category, decoy): jpeg for tile_id, category, decoy, jpeg in rows}
-        try:
-            return [found[tile_id, *way] for tile_id, way in zip(grid.tile_ids, grid.directions, strict=True)]
-        except KeyError:
-            return None
+
+def _still_served(database: Database, grid: Grid) -> list[bytes] | None:
+    rows = _TILES.rows(database, dict(zip(_PLACES, grid.tile_ids, strict=True)))
+    found = {(tile_id, category, decoy): jpeg for tile_id, category, decoy, jpeg in rows}
+    try:
+        return [found[tile_id, *way] for tile_id, way in zip(grid.tile_ids, grid.directions, strict=True)]
+    except KeyError:
+        return None

@@ -8,13 +8,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, Dialect, Engine, PoolProxiedConnection
+from sqlalchemy import ClauseElement, Connection, Dialect, Engine, PoolProxiedConnection, exc
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import DBAPIError
 
 Values = dict[str, Any]
 
-_MOST_CONNECTIONS = 8
+_MOST_CONNECTIONS, _SECONDS_TO_WAIT = 8, 30
 
 
 class Autocommit:
@@ -25,16 +24,20 @@ class Autocommit:
     """
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self.dialect = engine, engine.dialect
+        self.engine, self.dialect = engine, engine.dialect
         self._idle: list[tuple[PoolProxiedConnection, Any]] = []
         self._room = threading.BoundedSemaphore(_MOST_CONNECTIONS)
 
     def rows(self, text: str, values: Values) -> Sequence[Any]:
         """Statements must be safe to run twice, since one that meets a lost connection is sent again."""
-        if self.dialect.name == "sqlite":  # Its statements seldom wait, so a semaphore would only cost time.
+        if self._idle and self.dialect.name == "sqlite":  # The usual case, with no need of the semaphore.
             return self._on_any_connection(text, values)
-        with self._room:
+        if not self._room.acquire(timeout=_SECONDS_TO_WAIT):
+            raise exc.TimeoutError(f"No connection came free in {_SECONDS_TO_WAIT} seconds.")
+        try:
             return self._on_any_connection(text, values)
+        finally:
+            self._room.release()
 
     def _on_any_connection(self, text: str, values: Values) -> Sequence[Any]:
         try:
@@ -56,7 +59,7 @@ class Autocommit:
         return rows
 
     def _connect(self) -> tuple[PoolProxiedConnection, Any]:
-        connection = self._engine.raw_connection()
+        connection = self.engine.raw_connection()
         connection.detach()
         self.dialect.set_isolation_level(connection.dbapi_connection, "AUTOCOMMIT")  # type: ignore[arg-type]
         # As text, PostgreSQL would send pictures in hexadecimal.
@@ -107,4 +110,4 @@ def _cursor(connection: Connection) -> Any:
 
 
 def _wrapped(error: Exception, dialect: Dialect) -> Exception:
-    return DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error)
+    return exc.DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error)

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from benchmarks.installs import fill_pool, label, renew_oldest
 from captcha_server.challenges import pool_cache
 from captcha_server.challenges.grids import Sampler
-from captcha_server.challenges.sites import add_site, site_state
+from captcha_server.challenges.sites import add_site
 from captcha_server.db import changing_pool
 from captcha_server.db.prepared import Autocommit
 from captcha_server.db.schema import sources
@@ -25,11 +25,10 @@ from tests.support.visits import Visit
 def shown(engine):
     """Returns the sources in so many grids of one worker."""
     site, database = add_site(engine, ["example.com"])[0], Autocommit(engine)
-    cache = pool_cache.PoolCache(engine, database)
+    cache = pool_cache.PoolCache()
 
     def draw(grids):
-        changes = site_state(database, site.sitekey).pool_changes
-        return {source for _ in range(grids) for source in cache.draw(site, changes)[0].source_ids}
+        return {source for _ in range(grids) for source in cache.draw(database, site)[0].source_ids}
 
     return draw
 

@@ -3,6 +3,7 @@
 import re
 import select
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle
 
@@ -197,3 +198,14 @@ def test_idle_and_slow_connections_hold_up_nobody(engine, stocked):
         assert not select.select(waiting, [], [], 0)[0]  # None has been answered or dropped yet.
         waiting[2].shutdown(socket.SHUT_WR)
         assert b"bad-request" in waiting[2].makefile("rb").read()
+
+
+def test_two_workers_never_give_more_free_passes_than_a_client_has(each_database, engine, stocked):
+    site, secret = add_site(engine, ["localhost"], puzzle="auto")
+    with serving("--no-generator", "--workers", "2") as server, ThreadPoolExecutor(30) as threads:
+        visit = server.visit(engine, site.sitekey, secret)
+        saved = [visit.work() for _ in range(15)]
+        scored = [visit.free_pass(protocol="recaptcha-v3") for _ in range(15)]
+        bought = threads.map(lambda work: "token" in visit.ask("free-pass", **work), saved)
+        verified = threads.map(lambda token: visit.verify(token, RECAPTCHA)["success"], scored)
+        assert sum(bought) + sum(verified) == 8
