@@ -19,7 +19,6 @@ from sqlalchemy import Connection, Engine
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges import free_passes
 from captcha_server.challenges.counters import Counters
-from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.free_passes import FreePasses, Record
 from captcha_server.challenges.grids import wrong_places
 from captcha_server.challenges.limits import Limits, ProofQuotas, Terms
@@ -27,7 +26,14 @@ from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.pool_cache import PoolCache
 from captcha_server.challenges.proof_of_work import ProofOfWork
 from captcha_server.challenges.refusals import LowScoreError, Reason, RefusedError
-from captcha_server.challenges.sites import Site, SiteState, site_by_secret, site_state, strictest_difficulty
+from captcha_server.challenges.sites import (
+    DIFFICULTIES,
+    Site,
+    SiteState,
+    site_by_secret,
+    site_state,
+    strictest_difficulty,
+)
 from captcha_server.challenges.tickets import (
     GridTicket,
     History,
@@ -132,7 +138,7 @@ class ChallengeFlow:
         self._works, self._proofs = Seal(engine, WorkTicket), Seal(engine, ProofTicket)
         self._grids, self._histories = Seal(engine, GridTicket), Seal(engine, HistoryTicket)
         self._tokens, self._unjudged = Seal(engine, Token), Seal(engine, UnjudgedToken)
-        self._pool, self._next_probe = PoolCache(), 0.0
+        self._pool, self._next_probe = PoolCache(self._database), 0.0
         self.counters = Counters(engine)
 
     def offer_work(self, visitor: Visitor, *, scored: bool = False, decline_free: bool = False) -> Offer:
@@ -168,7 +174,7 @@ class ChallengeFlow:
         earlier = self._histories.open_for(visitor, history) if history else None
         past = earlier.history if earlier else History()
         site, pool_changes, _ = self._state(visitor)
-        grid, tiles = self._pool.draw(self._database, site, pool_changes)
+        grid, tiles = self._pool.draw(site, pool_changes)
         difficulty = self._grid_difficulty(site, grid.supply)
         terms = self._charge(visitor, difficulty, paid, failure=not past.first_grid)
         if earlier:
@@ -296,7 +302,7 @@ class ChallengeFlow:
 
     def has_pictures(self, site: Site) -> bool:
         with suppress(RefusedError):
-            return bool(self._pool.supply(self._database, site))
+            return bool(self._pool.supply(site))
         return False
 
     def probe_database(self) -> None:
@@ -319,7 +325,7 @@ class ChallengeFlow:
     def _site_with_pictures(self, visitor: Visitor) -> tuple[SiteState, str]:
         """The site and the difficulty of its grids. Nobody should work for a grid that cannot be drawn."""
         state = self._state(visitor)
-        supply = self._pool.supply(self._database, state.site, state.pool_changes)
+        supply = self._pool.supply(state.site, state.pool_changes)
         return state, self._grid_difficulty(state.site, supply)
 
     def _grid_difficulty(self, site: Site, supply: Supply) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
 
-from sqlalchemy import Connection, Engine, bindparam, select
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import SQLAlchemyError
 lazy import gevent
 
@@ -21,7 +21,7 @@ from captcha_server.challenges.grids import Grid, Sampler
 from captcha_server.challenges.refusals import Reason, RefusedError
 from captcha_server.challenges.sites import Site
 from captcha_server.corpus.categories import in_corpus
-from captcha_server.db.prepared import Database, Prepared
+from captcha_server.db.prepared import Autocommit, Database, Prepared
 from captcha_server.db.schema import pool_state, sources, tile_pictures, tiles
 from captcha_server.errors import cause_of
 from captcha_server.pool.supplies import SCENES, Supply
@@ -56,23 +56,22 @@ class _View:
 
 
 class PoolCache:
-    def __init__(self) -> None:
+    def __init__(self, database: Autocommit) -> None:
+        self._database = database
         self._views: dict[_Key, _View] = {}
         self._loading = threading.Lock()
 
-    def supply(self, database: Database, site: Site, changes: Changes | None = None) -> Supply:
+    def supply(self, site: Site, changes: Changes | None = None) -> Supply:
         """The first of the site's supplies that can form a challenge."""
-        return self._view_for(database, site, changes).sampler.supply
+        return self._view_for(site, changes).sampler.supply
 
-    def draw(
-        self, database: Database, site: Site, changes: Changes | None = None
-    ) -> tuple[Grid, list[bytes]]:
+    def draw(self, site: Site, changes: Changes | None = None) -> tuple[Grid, list[bytes]]:
         """A grid and its tiles as stored. A caller who has just read `changes` saves a statement."""
         draws = count(1)
         while True:
-            view = self._view_for(database, site, changes)
+            view = self._view_for(site, changes)
             grid = view.sampler.draw()
-            if jpegs := _still_served(database, grid):
+            if jpegs := _still_served(self._database, grid):
                 return grid, jpegs
             failed = next(draws)
             if failed % _DRAWS_BEFORE_WAITING == 0 or view.sampler.tiles <= _SMALL_POOL_TILES:
@@ -86,47 +85,45 @@ class PoolCache:
             if supply is SCENES:
                 view.sampler.hold_back(revealed)
 
-    def _view_for(self, database: Database, site: Site, changes: Changes | None) -> _View:
-        changes = changes or _CHANGES.rows(database)[0]
+    def _view_for(self, site: Site, changes: Changes | None) -> _View:
+        changes = changes or _CHANGES.rows(self._database)[0]
         for supply in site.supplies:
             key = supply, site.recipe_id
             view = self._views.get(key)
             if view is None or view.changes != changes:
-                view = self._refreshed(database, key, changes)
+                view = self._refreshed(key, changes)
             if view.sampler:
                 return view
         raise RefusedError(Reason.POOL_EMPTY, retry_after=10)
 
-    def _refreshed(self, database: Database, key: _Key, changes: Changes) -> _View:
+    def _refreshed(self, key: _Key, changes: Changes) -> _View:
         with self._loading:
             view = self._views.get(key)
             if view is None or (view.sampler.tiles <= _SMALL_POOL_TILES and view.changes < changes):
-                if isinstance(database, Connection):
-                    return self._load(database, key)
-                with database.engine.connect() as connection:
-                    return self._load(connection, key)
+                return self._load(key)
             is_due = view.changes[0] < changes[0] or view.rests_until <= time.monotonic()
             if is_due and view.changes < changes and not view.is_reloading:
                 view.is_reloading = True
                 # A real thread, which `threading` does not give under gevent.
-                gevent.get_hub().threadpool.spawn(self._reload, database.engine, key, view)
+                gevent.get_hub().threadpool.spawn(self._reload, key, view)
             return view
 
-    def _reload(self, engine: Engine, key: _Key, view: _View) -> None:
+    def _reload(self, key: _Key, view: _View) -> None:
         try:
-            with engine.connect() as connection:
-                self._load(connection, key)
+            self._load(key)
         except SQLAlchemyError as error:
             log.warning("The pool could not be loaded again: %s", cause_of(error))
         finally:
             view.is_reloading = False
 
-    def _load(self, connection: Connection, key: _Key) -> _View:
-        started, [changes] = time.thread_time(), _CHANGES.rows(connection)
-        sampler = Sampler.load(connection, *key)
-        if sampler.supply is SCENES:
-            revealed = select(sources.c.id).where(in_corpus(SCENES.corpus), sources.c.reveals > 0)
-            sampler.hold_back(connection.scalars(revealed).all())
+    def _load(self, key: _Key) -> _View:
+        started = time.thread_time()
+        with self._database.engine.connect() as connection:
+            [changes] = _CHANGES.rows(connection)
+            sampler = Sampler.load(connection, *key)
+            if sampler.supply is SCENES:
+                revealed = select(sources.c.id).where(in_corpus(SCENES.corpus), sources.c.reveals > 0)
+                sampler.hold_back(connection.scalars(revealed).all())
         if earlier := self._views.get(key):
             sampler.hold_back(earlier.sampler.held_back())  # Not all of them have been written yet.
         rest = _REST_A_SECOND_OF_LOADING * (time.thread_time() - started)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.sites import DIFFICULTIES
 from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
 lazy from captcha_server.challenges import sites

@@ -25,10 +25,10 @@ from tests.support.visits import Visit
 def shown(engine):
     """Returns the sources in so many grids of one worker."""
     site, database = add_site(engine, ["example.com"])[0], Autocommit(engine)
-    cache = pool_cache.PoolCache()
+    cache = pool_cache.PoolCache(database)
 
     def draw(grids):
-        return {source for _ in range(grids) for source in cache.draw(database, site)[0].source_ids}
+        return {source for _ in range(grids) for source in cache.draw(site)[0].source_ids}
 
     return draw
 
