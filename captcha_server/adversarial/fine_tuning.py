@@ -20,7 +20,7 @@ from captcha_server.adversarial.networks import Network
 from captcha_server.adversarial.tensors import Images, to_images
 from captcha_server.recipes.schema import split_model
 from captcha_server.scenes.bank import CutOutBank
-from captcha_server.scenes.composing import SIDE, compose
+from captcha_server.scenes.composing import compose
 
 BATCH = 32
 _WARM_UP = 0.05
@@ -105,24 +105,24 @@ def roughened(images: Images) -> Images:
     return compressed((images + grain).clamp(0, 1), torch.full((len(images),), 80, device=images.device))
 
 
-def rough_scenes(bank: CutOutBank, side: int = SIDE) -> Examples:
+def rough_scenes(bank: CutOutBank, side: int) -> Examples:
+    """New scenes, each with its swapped twin, which shows just what the order changes."""
+
     def examples(count: int) -> tuple[Images, Tensor]:
-        pairs = bank.random_pairs(count)
-        scenes = compose(bank.cut_outs, pairs, bank.generator, side)
-        return roughened(scenes.images), pairs
+        pairs = bank.random_pairs(count // 2)
+        scenes = compose(bank.cut_outs, pairs, bank.generator, -(-side // 16) * 16)  # JPEG's blocks.
+        return roughened(torch.cat([scenes.images, scenes.swapped])), torch.cat([pairs, pairs.flip(1)])
 
     return examples
 
 
-def surrogate_examples(bank: CutOutBank, finished: Examples | None = None) -> Examples:
-    """New scenes and, if there are any, finished tiles with their true labels."""
-    fresh = rough_scenes(bank)
+def with_some(finished: Examples, fresh: Examples) -> Examples:
+    """New scenes, with a quarter of finished tiles among them."""
 
     def examples(count: int) -> tuple[Images, Tensor]:
-        if not finished:
-            return fresh(count)
-        images, pairs = zip(fresh(count - count // 4), finished(count // 4), strict=True)
-        return torch.cat(images), torch.cat(pairs)
+        (scenes, pairs), (tiles, labels) = fresh(count - count // 4), finished(count // 4)
+        tiles = interpolate(tiles, scenes.shape[-1], mode="bilinear", antialias=True)
+        return torch.cat([scenes, tiles]), torch.cat([pairs, labels])
 
     return examples
 

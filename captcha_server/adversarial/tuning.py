@@ -35,7 +35,7 @@ def freeze[Model: nn.Module](model: Model, side: int, device: torch.device) -> M
 def tune[Model: nn.Module](model: Model, side: int, device: torch.device, *, rough: bool = False) -> Model:
     """Freeze the model, and use bfloat16 where that is faster.
 
-    Where it is not, a `rough` model runs partly in 8 bits, which is good enough to step by but not to judge by.
+    Where it is not, a `rough` model runs partly in 8 bits, good enough to step by but not to judge by.
     """
     freeze(model, side, device)
     if device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FIRST_CUDA_BFLOAT16:

@@ -23,11 +23,11 @@ from captcha_server.settings import Settings
 lazy from captcha_server.scenes.rendering import render_all
 
 SOLVERS = {
-    "timm/resnet18.a1_in1k@128": 30_000,
-    "timm/convnext_tiny.fb_in1k@128": 10_000,
-    "timm/efficientnet_b0.ra_in1k@128": 45_000,
+    "timm/resnet18.a1_in1k@128": 21_000,
+    "timm/convnext_tiny.fb_in1k@128": 7_000,
+    "timm/efficientnet_b0.ra_in1k@128": 34_000,
 }
-"""Each with a few more scenes than two cores with AVX2 can teach it in ten minutes. A count, unlike a time,
+"""Each with as many scenes as two cores with AVX2 can teach it in ten minutes. A count, unlike a time,
 gives the same solver on every machine. No default recipe has a surrogate of the last one's family."""
 CEILING_TILES = 5000
 
@@ -41,7 +41,7 @@ def train_solvers(settings: Settings, device: torch.device, progress: Progress) 
         bank.fill()
     for index, model in enumerate(missing):
         network = OrderNetwork(model, len(OBJECTS), settings.models_dir)
-        training = Training(network, rough_scenes(bank), SOLVERS[model], device)
+        training = Training(network, rough_scenes(bank, network.side), SOLVERS[model], device)
         for share in _steps(training):
             progress((index + share) / len(missing))
         save_round(settings, SOLVER, model, training)

@@ -20,6 +20,8 @@ from captcha_server.pool.pictures import CorpusPictures, FreshScenes, NumberedSc
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MODELS_KEPT = 10
 _BYTES_A_TILE = 200 * 10**6  # Several times what the default recipe saves for its backward pass.
 _CUDA_BATCHES_A_CLAIM = 4  # Or the GPU would idle while every batch is planned and encoded.
@@ -32,6 +34,9 @@ class TileMaker:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.device = choose_device(settings.device)
+        if _GLIBC:  # Or each large tensor is mapped afresh, and page faults take a third of the time.
+            _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+            _GLIBC.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
         self.batches_a_claim = _CUDA_BATCHES_A_CLAIM if self.device.type == "cuda" else 1
         self._settings, self._restores = settings, 0
         self._learner = lru_cache(_MODELS_KEPT)(self._load)
@@ -86,8 +91,8 @@ class TileMaker:
         """Free the models' memory."""
         self._learner.cache_clear()
         self.scene_models.release()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)  # Or it keeps the weights' pages, which no large tensor reuses.
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)  # Or it keeps the weights' pages, which no large tensor reuses.
 
     def notice_restores(self, restores: int) -> None:
         """After a restore, the heads are fitted on what the ids meant before it."""

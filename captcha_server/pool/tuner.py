@@ -20,7 +20,8 @@ lazy from captcha_server.adversarial.fine_tuning import (
     OrderNetwork,
     Training,
     finished_tiles,
-    surrogate_examples,
+    rough_scenes,
+    with_some,
 )
 
 _SECONDS_AT_A_TIME = 10
@@ -91,10 +92,9 @@ class Tuner:
             if earlier
             else OrderNetwork(model, len(OBJECTS), self._settings.models_dir)
         )
-        finished = self._finished_tiles() if earlier else []
-        examples = surrogate_examples(
-            maker.scene_models.bank, finished_tiles(finished, maker.device) if finished else None
-        )
+        examples = rough_scenes(maker.scene_models.bank, network.side)
+        if earlier and (labelled := self._finished_tiles()):  # It learns what the noise itself gives away.
+            examples = with_some(finished_tiles(labelled, maker.device), examples)
         count = self._settings.tuning_scenes * (_RENEWAL_SHARE if earlier else 1)
         return Training(network, examples, round(count), maker.device)
 
