@@ -17,13 +17,15 @@ ROWS = {
     "cw": "attacks",
     "search": "attacks",
     "tile": "tiles",
-    "gradients": "gradients",
-    "bookkeeping": "bookkeeping",
+    "around_crafting": "tiles",
     "flows": "serving",
     "scale": "serving",
+    "postgresql": "serving",
     "contention": "serving",
     "startup": "commands",
     "importing": "commands",
+    "large_imports": "commands",
+    "suggestions": "suggestions",
 }
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -30,6 +30,7 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     device: Annotated[str, Meta(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     batch_size: Annotated[int, Meta(ge=1, le=1024)] | None = None
     pool_depth: Annotated[int, Meta(ge=MIN_PAIRS)] = 50
+    scenes: Annotated[int, Meta(ge=2 * MIN_PAIRS, le=10**6)] = 1800
     tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
     tile_days: Annotated[float, Meta(gt=0)] = 7
     tuning_scenes: Annotated[int, Meta(ge=32, le=10**7)] = 24_000

@@ -1,3 +1,5 @@
+import functools
+import itertools
 import os
 import time
 
@@ -7,6 +9,7 @@ from hypothesis import settings as hypothesis_settings
 
 from captcha_server.cli import main
 from captcha_server.db import open_database
+from captcha_server.scenes import rendering
 from captcha_server.settings import read_settings
 from captcha_server.web import create_app
 from tests.support.operators import Operator, add_operator
@@ -34,9 +37,24 @@ def data_dir(request, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPTCHA_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("CAPTCHA_GRID_HASHES", "64")  # Real work, but little of it.
     monkeypatch.setenv("CAPTCHA_AUDIT_SAMPLE", "0")
+    monkeypatch.setenv("CAPTCHA_SCENES", "12")
     if request.config.getoption("postgresql") and not request.node.get_closest_marker("sqlite"):
         monkeypatch.setenv("CAPTCHA_DATABASE_URL", fresh_database(request.getfixturevalue("postgres")))
     return tmp_path / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cut_outs_rendered_once():
+    """Rendering every object takes a second, and each new generator would do so several times."""
+    rendered, turns = functools.cache(lambda _, render=rendering.render_all: render()), itertools.count()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rendering, "render_all", lambda: rendered(next(turns) % 3))
+        yield
+
+
+@pytest.fixture
+def short_audits(monkeypatch):
+    monkeypatch.setattr("captcha_server.audit.playing.GRIDS", 2000)
 
 
 @pytest.fixture(scope="session")

@@ -33,10 +33,12 @@ def imported_files(path):
 
 def test_everything_that_it_imports_is_held_too():
     held = set(held_files())
-    assert {ROOT / "benchmarks/gradients.py", ROOT / "captcha_server/adversarial/devices.py"} <= held
+    assert {ROOT / "benchmarks/device.py", ROOT / "captcha_server/adversarial/devices.py"} <= held
     assert {(path, file) for path in held for file in imported_files(path) if file not in held} == set()
 
 
 def test_no_annotation_depends_on_an_import_that_never_runs():
     """Python 3.12 evaluates annotations at once. Ruff finds names that are used early, but not these."""
-    assert [path for path in held_files() if "TYPE_CHECKING" in path.read_text()] == []
+    assert [
+        path for path in held_files() if re.search(r"TYPE_CHECKING:.*\n\s+(from|import) ", path.read_text())
+    ] == []

@@ -1,6 +1,6 @@
 """Noise that hides from models which of a scene's two objects is in front."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from captcha_server.adversarial.heads import Learner
 from captcha_server.adversarial.tensors import Images, Objective
 from captcha_server.adversarial.views import RandomViews
 from captcha_server.recipes import Recipe
-from captcha_server.scenes.composing import alone
+from captcha_server.scenes.composing import Scenes, alone
 
 _LOGITS_A_LEAN = 4
 _WEAKEST_PULL, _STRONGEST_PULL = 0.0, 4.0
@@ -29,6 +29,10 @@ class SceneLabel(NamedTuple):
     behind: int
     swapped: Images
     """The very same scene with the other object in front, shaped [3, side, side]."""
+
+
+def scene_labels(pairs: Iterable[Sequence[int]], scenes: Scenes) -> list[SceneLabel]:
+    return [SceneLabel(pair[0], pair[1], twin) for pair, twin in zip(pairs, scenes.swapped, strict=True)]
 
 
 @dataclass

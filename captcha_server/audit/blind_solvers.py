@@ -54,9 +54,9 @@ def co_occurrence(grids: Grids) -> Iterator[Play]:
     """Split each question's sources by who appears with whom. Any rule on a grid's true count shows there."""
     avoiding, meeting = np.zeros((2, *grids.asked.shape))
     for question, pool in enumerate(grids.asked.T):
-        grids = (np.cumsum(pool) - 1)[grids.members[grids.question == question]]
+        shown = (np.cumsum(pool) - 1)[grids.members[grids.question == question]]
         together = np.zeros((pool.sum(), pool.sum()))
-        np.add.at(together, (grids[:, :, None], grids[:, None]), 1)
+        np.add.at(together, (shown[:, :, None], shown[:, None]), 1)
         others = ~np.eye(pool.sum(), dtype=bool)
         _, splits = np.linalg.eigh((together - together[others].mean()) * others)
         avoiding[pool, question], meeting[pool, question] = splits[:, 0], splits[:, -1]

@@ -40,13 +40,13 @@ class Grids:
     members: Indices
 
     @classmethod
-    def drawn(cls, sources: Sequence[ServedSource], names: Sequence[str], grids: int = GRIDS) -> Self:
+    def drawn(cls, sources: Sequence[ServedSource], names: Sequence[str], grids: int = 0) -> Self:
         """Drawn by the code that draws for visitors."""
         sampler, rng = (
             Sampler(sources, {index: (name, {}) for index, name in enumerate(names)}),
             random.Random(0),
         )
-        drawn = [sampler.draw(rng) for _ in range(grids)]
+        drawn = [sampler.draw(rng) for _ in range(grids or GRIDS)]
         category, decoy = np.array([(source.category, source.decoy) for source in sources]).T
         question = category[[grid.source_ids[grid.answer[0]] for grid in drawn]]
         return cls(names, category, decoy, question, np.array([grid.source_ids for grid in drawn]))

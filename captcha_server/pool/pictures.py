@@ -14,7 +14,13 @@ from captcha_server.adversarial.batching import Batcher
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.fine_tuning import OrderNetwork
 from captcha_server.adversarial.heads import Learner
-from captcha_server.adversarial.scene_crafting import Pull, SceneCrafter, SceneLabel, fit_objects, order_lean
+from captcha_server.adversarial.scene_crafting import (
+    Pull,
+    SceneCrafter,
+    fit_objects,
+    order_lean,
+    scene_labels,
+)
 from captcha_server.adversarial.tensors import Images, Objective, to_images
 from captcha_server.balance import Direction
 from captcha_server.corpus.sources import load_pictures
@@ -181,8 +187,7 @@ class NumberedScenes(_ScenePictures):
 
 
 def _batch(wanted: Mapping[int, Direction], scenes: Scenes) -> Batch:
-    labels = [SceneLabel(*way, swapped) for way, swapped in zip(wanted.values(), scenes.swapped, strict=True)]
-    return Batch(list(wanted), scenes.images, labels)
+    return Batch(list(wanted), scenes.images, scene_labels(wanted.values(), scenes))
 
 
 def _in_parts(lean_of: Callable[[Batch], Objective], batch: Batch, tiles: Images) -> Tensor:

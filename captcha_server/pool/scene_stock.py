@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Table, func, select
+from sqlalchemy import Connection, Engine, Table, func, select
 
 from captcha_server.balance import MIN_PAIRS, Direction, askable
 from captcha_server.corpus.categories import ensure_category
@@ -76,15 +76,15 @@ class SceneStock:
             select(*both, func.count()).select_from(_TILED).where(self._these).group_by(*both)
         )
         self._counts = Counter({(self._objects[front], self._objects[back]): n for front, back, n in rows})
-        self._due: ColumnElement[bool] = is_worn(settings) | ((tiles.c.tuning == 0) & bool(tuning))
+        untuned = (tiles.c.tuning == 0) & bool(tuning)
         if (
             corpus is Corpus.DEMO
         ):  # It keeps revealed scenes, or it would hand out new labelled ones for ever.
-            self._least = self._full = DEMO_SCENES
-            self._due = is_worn(settings, showings=False)
+            self._least = self._full = min(DEMO_SCENES, settings.scenes)
+            self._due = is_worn(settings, showings=False) | untuned
             return
-        self._due |= sources.c.reveals > 0
-        self._full = settings.pool_depth * len(OBJECTS)
+        self._due = is_worn(settings) | untuned | (sources.c.reveals > 0)
+        self._full = settings.scenes
         self._least = min(self._full, _SCENES_AN_OBJECT * len(OBJECTS))
         if (
             saved.recipe.own_surrogates and not tuning

@@ -24,9 +24,18 @@ from captcha_server.recipes import PRESETS, vary
 from captcha_server.tasks.queue import Task
 from captcha_server.tasks.worker import Worker
 from tests.support.pictures import artwork_files
-from tests.support.pools import QUICK, add_files, add_pictures, rows, stock_without_noise, use_quick_recipe
+from tests.support.pools import (
+    QUICK,
+    add_files,
+    add_pictures,
+    rows,
+    stock_without_noise,
+    use_quick_recipe,
+    work_until_idle,
+)
 from tests.support.visits import Visit
 
+pytestmark = pytest.mark.usefixtures("short_audits")
 CPU = torch.device("cpu")
 
 
@@ -45,12 +54,6 @@ def sample(engine, artwork):
 def served_by(engine, chosen=None):
     with engine.connect() as connection:
         return serving(connection, Corpus.OWN, chosen)[0]
-
-
-def work_until_idle(engine, settings):
-    worker = Worker(engine, settings)
-    while worker.work():
-        pass
 
 
 def test_audit_reports_that_clean_tiles_are_solved_and_names_a_seen_model(artwork, cli, engine, monkeypatch):

@@ -8,15 +8,13 @@ import torch
 from timm.models._hub import save_for_hf
 from torch.nn.functional import cosine_similarity, interpolate
 
-from captcha_server.adversarial.classifiers import load_classifier
+from benchmarks import device as proof
 from captcha_server.adversarial.crafting import Crafter
 from captcha_server.adversarial.devices import choose_device
-from captcha_server.adversarial.distances import clarity
 from captcha_server.adversarial.heads import Learner
 from captcha_server.adversarial.networks import Network
-from captcha_server.adversarial.perturbing import perturb
 from captcha_server.errors import CaptchaError
-from captcha_server.recipes import PERTURBATIONS, PRESETS, vary
+from captcha_server.recipes import PRESETS, vary
 
 LABELS = [("a", "b")] * 2 + [("b", "a")] * 2
 DEVICES = [
@@ -94,20 +92,8 @@ def test_the_default_recipe_never_waits_for_its_device(untrained, images):
     assert crafter.craft(images, LABELS).shape == images.shape
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("attack", PRESETS)
-def test_every_attack_and_shaping_runs(device, attack, untrained, images):
-    recipe, images = vary(PRESETS[attack], {"sensitivity": 0.5}), images.to(device)
-    crafter = crafter_of(recipe, untrained, images)
-    tiles = crafter.craft(images, LABELS)
-    assert 0.9 < 255 * (tiles - images).abs().max() <= recipe.epsilon + 0.01
-    assert clarity(images, tiles).min() > recipe.clarity - 0.2
-    assert crafter.lean(images, LABELS).mean().item() == pytest.approx(1, abs=0.2)
-
-
-@pytest.mark.parametrize("device", DEVICES[1:])
-@pytest.mark.parametrize("attack", PERTURBATIONS)
-def test_every_least_noise_attack_runs_on_an_accelerator(device, attack, untrained, images):
-    classifier = load_classifier("./test_resnet", choose_device(device), untrained)
-    outcome = perturb(classifier, images.to(device), attack, mask=0.5, centre="activation")
-    assert torch.equal(outcome.fooled, outcome.before != outcome.after)
+def test_the_proof_of_a_device_passes_at_a_tiny_size(capsys):
+    proof.main(["--tiny"])
+    printed = capsys.readouterr().out
+    assert all(f"ok     {attack} keeps its budget" in printed for attack in PRESETS)
+    assert "Admitted scenes a second" in printed

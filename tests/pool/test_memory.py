@@ -46,7 +46,7 @@ def context(engine, settings):
     return JobContext(engine, settings, Generator(engine, settings), lambda *_: None)
 
 
-def test_approval_and_an_audit(context, engine, settings, cli, monkeypatch):
+def test_approval_and_an_audit(short_audits, context, engine, settings, cli, monkeypatch):
     stock_without_noise(engine)
     with engine.begin() as connection:
         connection.execute(verdicts.delete())

@@ -17,6 +17,7 @@ from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.scenes.names import OBJECTS
+from captcha_server.tasks.worker import Worker
 from tests.support.pictures import corpus_files, encoded, write_files
 from tests.support.smooth import picture
 
@@ -84,6 +85,12 @@ def stock_plain_scenes(engine, supply=SCENES):
                 connection, encoded(image, "JPEG"), source_id=source_id, recipe_id=recipe_id, **measures
             )
     approve_untried(engine, recipe_id)
+
+
+def work_until_idle(engine, settings):
+    worker = Worker(engine, settings)
+    while worker.work():
+        pass
 
 
 def rows(engine, query):
