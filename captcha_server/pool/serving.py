@@ -38,13 +38,15 @@ class Stock(NamedTuple):
 
 def servable(connection: Connection, corpus: Corpus) -> Stock:
     """The demo protects nothing, so its recipe needs no approval."""
-    tiled = select(tiles.c.recipe_id, tiles.c.source_id).distinct().subquery()
+    # With a subquery, PostgreSQL takes quadratic time until it has statistics of a new pool.
     rows = connection.execute(
-        select(tiled.c.recipe_id, sources.c.category_id, sources.c.decoy_id, func.count())
-        .join(sources, sources.c.id == tiled.c.source_id)
+        select(
+            tiles.c.recipe_id, sources.c.category_id, sources.c.decoy_id, func.count(sources.c.id.distinct())
+        )
+        .join(sources, sources.c.id == tiles.c.source_id)
         .join(categories, categories.c.id == sources.c.category_id)
         .where(categories.c.corpus == corpus, sources.c.set_aside_at.is_(None))
-        .group_by(tiled.c.recipe_id, sources.c.category_id, sources.c.decoy_id)
+        .group_by(tiles.c.recipe_id, sources.c.category_id, sources.c.decoy_id)
     )
     directions: dict[int, Counter[Direction]] = defaultdict(Counter)
     for recipe_id, category, decoy, count in rows:
