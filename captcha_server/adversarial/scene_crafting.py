@@ -1,7 +1,7 @@
 """Noise that hides from models which of a scene's two objects is in front."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captcha_server.adversarial import shaping
 from captcha_server.adversarial.crafting import attacked, random_views, with_least_noise
+from captcha_server.adversarial.filters import blur
 from captcha_server.adversarial.fine_tuning import OrderNetwork
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.heads import Learner
@@ -21,6 +22,7 @@ _LOGITS_A_LEAN = 4
 _WEAKEST_PULL, _STRONGEST_PULL = 0.0, 4.0
 _TILES_TO_SETTLE = 100
 _EXAMPLES_AN_OBJECT = 4
+_FOCUS_SIGMA = 8
 _LEAN_OF_AN_ORDER = 0.15
 
 
@@ -64,6 +66,7 @@ class SceneCrafter:
         """`pause` is called before every step."""
         recipe = self.recipe
         shape = shaping.Shape.of(recipe.shaping, clean, lambda: _overlap_centres(clean, labels))
+        shape = replace(shape, mask=shape.mask * _near_overlap(clean, labels, recipe.scene_focus))
         leans = [order_lean(learner, clean, labels) for learner in self._stock]
         if recipe.least:
             return with_least_noise(recipe, clean, _reversal(leans, clean, pause), shape)
@@ -72,7 +75,9 @@ class SceneCrafter:
             self._balancing(lean, each.network.side, views)
             for each, lean in zip(self._stock, leans, strict=True)
         ]
-        own = [_reversing(network, labels, views) for network in self._own]
+        # Were every tile reversed, a solver like our own surrogates would pass by inverting its answers.
+        signs = (recipe.scene_reversed - torch.rand(len(clean), device=clean.device)).sign()
+        own = [_reversing(network, labels, signs, views) for network in self._own]
         return attacked(recipe, clean, [*own, *stock], shape, pause)
 
     def lean(self, clean: Images, tiles: Images, labels: Sequence[SceneLabel]) -> Tensor:
@@ -99,9 +104,12 @@ def fit_objects(learner: Learner, cut_outs: Tensor, pause: Callable[[], object] 
     return learner
 
 
-def _reversing(network: OrderNetwork, labels: Sequence[SceneLabel], views: RandomViews) -> Objective:
+def _reversing(
+    network: OrderNetwork, labels: Sequence[SceneLabel], signs: Tensor, views: RandomViews
+) -> Objective:
+    """The odds of the wrong order, or of the true one where the sign is negative."""
     pairs = torch.tensor([label[:2] for label in labels], device=labels[0].swapped.device)
-    return lambda images: network.frontness(views(images, network.side)).gather(1, pairs).diff()[:, 0]
+    return lambda images: signs * network.frontness(views(images, network.side)).gather(1, pairs).diff()[:, 0]
 
 
 def _reversal(leans: Sequence[Objective], clean: Images, pause: Callable[[], object]) -> Goal:
@@ -115,8 +123,22 @@ def _reversal(leans: Sequence[Objective], clean: Images, pause: Callable[[], obj
     return Goal(logits, torch.ones(len(clean), dtype=torch.long, device=clean.device), targeted=True)
 
 
+def _overlap(clean: Images, labels: Sequence[SceneLabel]) -> Tensor:
+    """1 where the order makes a difference, which is the same for a scene and its twin."""
+    twins = torch.stack([label.swapped for label in labels])
+    return (10 * (clean - twins).abs().amax(1, keepdim=True)).clamp(max=1)
+
+
+def _near_overlap(clean: Images, labels: Sequence[SceneLabel], focus: float) -> Tensor:
+    """A mask that is 1 on and around the overlap, and 1 - `focus` far from it."""
+    nearness = blur(_overlap(clean, labels), _FOCUS_SIGMA)
+    return (
+        1 - focus + focus * (3 * nearness / nearness.amax((2, 3), keepdim=True).clamp_min(1e-9)).clamp(max=1)
+    )
+
+
 def _overlap_centres(clean: Images, labels: Sequence[SceneLabel]) -> Tensor:
     """A scene's subject is where its objects overlap. Returns (row, column) in shares of the sides."""
-    differs = (clean - torch.stack([label.swapped for label in labels])).abs().sum(1) + 1e-9
+    differs = _overlap(clean, labels)[:, 0] + 1e-9
     places = (torch.arange(clean.shape[-1], device=clean.device) + 0.5) / clean.shape[-1]
     return torch.stack([differs.sum(2) @ places, differs.sum(1) @ places], 1) / differs.sum((1, 2))[:, None]

@@ -34,6 +34,7 @@ from captcha_server.settings import Settings
 lazy from captcha_server.scenes.rendering import render_all
 
 _EXAMPLES_A_HEAD = 8
+_NUMBERED_KEPT = 32
 _SCENES_A_RENEWAL, _SECONDS_A_RENEWAL = 144, 15
 
 type Learners = Callable[[str, float, bool], Learner]
@@ -177,12 +178,17 @@ class NumberedScenes(_ScenePictures):
     def __init__(self, models: SceneModels) -> None:
         super().__init__(models)
         self._cut_outs = models.bank.cut_outs
+        self._composed: dict[tuple[int, Direction], Scenes] = {}
 
     def load(self, wanted: Mapping[int, Direction]) -> Batch:
-        each = [
-            plain_scenes(self._cut_outs, torch.tensor([way]), torch.Generator().manual_seed(number))
-            for number, way in wanted.items()
-        ]
+        for number, way in wanted.items():
+            if (number, way) not in self._composed:
+                pair, generator = torch.tensor([way]), torch.Generator().manual_seed(number)
+                scene = plain_scenes(self._cut_outs, pair, generator)
+                self._composed[number, way] = self._models.bank.completed(scene, pair)
+        each = [self._composed[key] for key in wanted.items()]
+        # Seeds give the rest again, but not those that needed other cut-outs.
+        self._composed = dict(list(self._composed.items())[-_NUMBERED_KEPT:])
         return _batch(wanted, Scenes(*map(torch.cat, zip(*each, strict=True))))
 
 

@@ -100,11 +100,17 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     quality: Annotated[int, Meta(ge=30, le=95, description="JPEG quality")]
     subsampling: Annotated[Literal["4:2:0", "4:4:4"], Meta(description="JPEG chroma subsampling")]
 
-    scene_epsilon: Annotated[float, Meta(gt=0, le=64, description="Epsilon, for scenes")] = 24
-    scene_clarity: Annotated[float, Meta(ge=10, le=60, description="Clarity, for scenes")] = 16
+    scene_epsilon: Annotated[float, Meta(gt=0, le=64, description="Epsilon, for scenes")] = 44
+    scene_clarity: Annotated[float, Meta(ge=10, le=60, description="Clarity, for scenes")] = 13
     scene_steps: Annotated[
         int, Meta(ge=1, le=2000, description="Most steps that the attack takes on a scene")
     ] = 20
+    scene_focus: Annotated[
+        float, Meta(ge=0, le=1, description="How far a scene's noise keeps to where its objects overlap")
+    ] = 0.6
+    scene_reversed: Annotated[
+        float, Meta(ge=0, le=1, description="Share of scenes that own surrogates are made to see reversed")
+    ] = 0.75
     scene_surrogates: Annotated[
         tuple[Model, ...],
         Meta(min_length=1, max_length=16, description="Stock models to craft scenes against"),
@@ -116,11 +122,11 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         ),
     ] = (
         "timm/resnet18.a1_in1k@96",
-        "timm/convnext_atto.d2_in1k@128",
-        "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k@128",
+        "timm/convnext_atto.d2_in1k@96",
+        "timm/mobilenetv3_large_100.ra_in1k@128",
     )
     scene_judge: Annotated[Model, Meta(description="The model that calibrates the pull on scenes")] = (
-        "timm/mobilenetv3_large_100.ra_in1k@160"
+        "timm/resnet18.a1_in1k@160"
     )
 
     def __post_init__(self) -> None:

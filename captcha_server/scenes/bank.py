@@ -10,7 +10,7 @@ from captcha_server.scenes.composing import SIDE, Scenes, compose
 
 MOST_VARIANTS = 24
 _FIRST_VARIANTS = 3
-_MOST_TRIES = 200
+_MOST_TRIES = 30
 
 
 class CutOutBank:
@@ -33,15 +33,27 @@ class CutOutBank:
         return torch.rand(count, len(self.cut_outs), generator=self.generator).argsort(1)[:, :2]
 
     def scenes(self, pairs: Tensor, side: int = SIDE) -> Scenes:
-        return plain_scenes(self.cut_outs, pairs, self.generator, side)
+        return self.completed(plain_scenes(self.cut_outs, pairs, self.generator, side), pairs)
+
+    def completed(self, scenes: Scenes, pairs: Tensor) -> Scenes:
+        """Replace the scenes that are not plain. Two slender objects may need new cut-outs for that."""
+        for tries in range(MOST_VARIANTS):
+            if not len(rows := (~scenes.plain).nonzero()[:, 0]):
+                return scenes
+            if tries:
+                self.renew()
+            again = plain_scenes(self.cut_outs, pairs[rows.cpu()], self.generator, scenes.images.shape[-1])
+            for whole, part in zip(scenes, again, strict=True):
+                whole[rows] = part
+        raise ValueError(f"The objects {pairs[rows.cpu()][0].tolist()} do not overlap plainly.")
 
 
 def plain_scenes(cut_outs: Tensor, pairs: Tensor, generator: torch.Generator, side: int = SIDE) -> Scenes:
-    """A scene for each (front, back) pair. One whose overlap is not plain is composed again."""
+    """A scene for each (front, back) pair. One whose overlap is not plain is composed again, up to a limit."""
     scenes = compose(cut_outs, pairs, generator, side)
     for _ in range(_MOST_TRIES):
         if not len(rows := (~scenes.plain).nonzero()[:, 0]):
-            return scenes
+            break
         for whole, part in zip(scenes, compose(cut_outs, pairs[rows.cpu()], generator, side), strict=True):
             whole[rows] = part
-    raise ValueError(f"The objects {pairs[rows.cpu()][0].tolist()} do not make a plain scene.")
+    return scenes
