@@ -33,7 +33,7 @@ class Settings(msgspec.Struct, frozen=True, rename=lambda name: f"CAPTCHA_{name.
     scenes: Annotated[int, Meta(ge=2 * MIN_PAIRS, le=10**6)] = 1800
     tile_showings: Annotated[int, Meta(ge=1, le=10**9)] = 500
     tile_days: Annotated[float, Meta(gt=0)] = 7
-    tuning_scenes: Annotated[int, Meta(ge=32, le=10**7)] = 24_000
+    tuning_scenes: Annotated[int, Meta(ge=32, le=10**7)] = 16_000
     solvers: Annotated[
         str, Meta(pattern=r"^[^,@]+(@([3-9]\d|[1-9]\d\d))?(,[^,@]+(@([3-9]\d|[1-9]\d\d))?)*$")
     ] = ",".join(_SOLVERS)

@@ -49,7 +49,7 @@ class CutOutBank:
 
 
 def plain_scenes(cut_outs: Tensor, pairs: Tensor, generator: torch.Generator, side: int = SIDE) -> Scenes:
-    """A scene for each (front, back) pair. One whose overlap is not plain is composed again, up to a limit."""
+    """A scene for each (front, back) pair. One that is not plain is composed again, up to a limit."""
     scenes = compose(cut_outs, pairs, generator, side)
     for _ in range(_MOST_TRIES):
         if not len(rows := (~scenes.plain).nonzero()[:, 0]):
