@@ -9,12 +9,11 @@ from captcha_server.adversarial import shaping
 from captcha_server.adversarial.activation import activation_centres
 from captcha_server.adversarial.attacks import bind
 from captcha_server.adversarial.compression import through_jpeg
-from captcha_server.adversarial.easing import ease
 from captcha_server.adversarial.goals import Goal
 from captcha_server.adversarial.heads import Head, Labels, Learner
 from captcha_server.adversarial.least.problem import Problem
 from captcha_server.adversarial.least.search import least_noise
-from captcha_server.adversarial.objectives import decoy_objective, in_turn, together
+from captcha_server.adversarial.objectives import decoy_objective, ease, in_turn, together
 from captcha_server.adversarial.tensors import Images, Noise, Objective
 from captcha_server.adversarial.views import RandomViews
 from captcha_server.recipes import Recipe

@@ -1,4 +1,4 @@
-"""What an attack raises."""
+"""What an attack on a corpus's pictures raises, and easing a tile that went too far."""
 
 import itertools
 from collections.abc import Sequence
@@ -30,3 +30,20 @@ def in_turn(objectives: Sequence[Objective]) -> Objective:
 
 def together(objectives: Sequence[Objective]) -> Objective:
     return lambda images: torch.stack([objective(images) for objective in objectives]).mean(0)
+
+
+_LEVELS = 3
+# Tiles that lean a little to the decoy offset those that still lean to the truth, so only the far ones ease.
+_BALANCED_LEAN = -0.45
+
+
+def ease(judge: Head, clean: Images, tiles: Images, most: float) -> Images:
+    """Give back up to a share `most` of each tile's noise, as long as the judge still favours the decoy.
+
+    A tile that overshoots lets a solver invert its ranking, and is the likeliest to mislead people too.
+    """
+    eased = tiles
+    for level in range(1, _LEVELS + 1) if most else ():
+        softer = tiles.lerp(clean, most * level / _LEVELS)
+        eased = torch.where(judge.lean(softer).view(-1, 1, 1, 1) <= _BALANCED_LEAN, softer, eased)
+    return eased

@@ -1,1 +1,1 @@
-"""Solvers that play the pool offline, and the gate that a recipe must pass before it serves."""
+"""Solvers that play the pool offline, and the approval that a recipe needs before it serves."""

@@ -11,8 +11,7 @@ lazy from captcha_server.errors import CaptchaError
 lazy from captcha_server.operations.exports import exporting_to, holds_same_study
 lazy from captcha_server.operations.snapshots import frozen
 lazy from captcha_server.pool.device_lock import locked_for_command
-lazy from captcha_server.pool.generator import Generator
-lazy from captcha_server.pool.job_context import JobContext
+lazy from captcha_server.pool.generator import Generator, JobContext
 lazy from captcha_server.studies import records
 lazy from captcha_server.studies.analysis import analyse
 lazy from captcha_server.studies.export import FILES, PAYMENTS

@@ -23,7 +23,7 @@ from captcha_server.challenges.grids import Grid, Sampler
 from captcha_server.db.schema import categories, tile_pictures
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import Candidate, decode
-from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.generator import JobContext
 from captcha_server.pool.pictures import Batch
 from captcha_server.pool.recipe_book import list_recipes
 from captcha_server.pool.serving import ServedSource, in_service

@@ -29,11 +29,10 @@ from captcha_server.db.upserts import dialect_insert
 from captcha_server.errors import CaptchaError
 from captcha_server.operations.snapshots import Kind, frozen, write_snapshot
 from captcha_server.pool.recipe_book import SavedRecipe, activate_recipe, list_recipes, save_recipe
-from captcha_server.pool.retirement import retire_superseded, retire_worn
 from captcha_server.pool.scene_stock import retire_due_scenes
 from captcha_server.pool.serving import chosen_recipes, servable
 from captcha_server.pool.supplies import DEMO, SCENES, SUPPLIES, Supply, default_supply
-from captcha_server.pool.tiles import store_tile
+from captcha_server.pool.tiles import retire_superseded, retire_worn, store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 

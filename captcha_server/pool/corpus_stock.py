@@ -20,8 +20,7 @@ from captcha_server.db.schema import Corpus, categories, pool_state, sources, ti
 from captcha_server.pool.leases import holding, is_leased, leasing
 from captcha_server.pool.planning import Planner
 from captcha_server.pool.recipe_book import SavedRecipe
-from captcha_server.pool.retirement import is_worn, retire_worn
-from captcha_server.pool.tiles import store_tile
+from captcha_server.pool.tiles import is_worn, retire_worn, store_tile
 from captcha_server.recipes import Recipe
 from captcha_server.settings import Settings
 lazy from captcha_server.corpus.decoys import swap_decoy

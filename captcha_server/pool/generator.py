@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 from sqlalchemy import Engine
@@ -79,3 +80,14 @@ class Generator:
         return CaptchaError(
             f"Recipe {saved} cannot stock the pool: {cause}{faults}. Add pictures or try another recipe."
         )
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """What a job works with."""
+
+    engine: Engine
+    settings: Settings
+    generator: Generator
+    progress: Callable[..., None]
+    """Takes the share done and the result so far, either of which may be None. Raises once cancelled."""

@@ -19,8 +19,8 @@ from captcha_server.db import restocking
 from captcha_server.db.schema import Corpus, categories, source_pictures, sources, tile_pictures, tiles
 from captcha_server.pool.own_surrogates import tuning_round
 from captcha_server.pool.recipe_book import SavedRecipe
-from captcha_server.pool.retirement import is_worn
 from captcha_server.pool.serving import servable
+from captcha_server.pool.tiles import is_worn
 from captcha_server.scenes.names import OBJECTS
 from captcha_server.settings import Settings
 lazy from captcha_server.corpus.sources import NewSource

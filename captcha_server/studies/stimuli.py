@@ -17,7 +17,7 @@ from captcha_server.audit.samples import Sample, balanced
 from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.admission import MAX_TILE_BYTES, decode, encode
-from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.generator import JobContext
 from captcha_server.pool.serving import ServedSource
 from captcha_server.recipes import Recipe
 from captcha_server.studies.design import Design

@@ -14,10 +14,10 @@ from captcha_server.db.schema import recipes
 from captcha_server.errors import CaptchaError
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.recipe_book import SavedRecipe, active_recipe, list_recipes
-from captcha_server.pool.retirement import retire_superseded
 from captcha_server.pool.serving import chosen_recipes, servable
 from captcha_server.pool.status import describe_pool
 from captcha_server.pool.supplies import DEMO, FOR_SITES, OWN, SCENES, Supply
+from captcha_server.pool.tiles import retire_superseded
 from captcha_server.settings import Settings
 from captcha_server.tasks.presence import report_presence
 

@@ -18,8 +18,7 @@ from captcha_server.db import alone, open_database
 from captcha_server.db.schema import Corpus, jobs, recipes, sources
 from captcha_server.errors import CaptchaError, cause_of
 from captcha_server.pool.device_lock import forget_batch, locked_for_task
-from captcha_server.pool.generator import Generator
-from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.generator import Generator, JobContext
 from captcha_server.pool.leases import LEASE_SECONDS, holding
 from captcha_server.pool.supplies import FOR_SITES
 from captcha_server.pool.tuner import Tuner
@@ -74,10 +73,6 @@ class Worker:
             log.error("The generator is waiting for its database or disk: %s", cause_of(error))
             time.sleep(_SECONDS_BETWEEN_TRIES)
             return True
-
-    def work(self) -> bool:
-        """Run the first task that has work, without the queue."""
-        return any(map(self.run, Task))
 
     def _run_urgent_jobs(self) -> None:
         while self._run_job(URGENT):

@@ -15,9 +15,9 @@ from captcha_server.audit.records import audits_of
 from captcha_server.challenges.counters import MICROSECONDS, REPLY_BINS
 from captcha_server.challenges.traffic import totals_by
 from captcha_server.db.schema import jobs, recipes, replies, tiles, traffic
-from captcha_server.pool.retirement import is_worn
 from captcha_server.pool.serving import servable
 from captcha_server.pool.supplies import serving_supply
+from captcha_server.pool.tiles import is_worn
 from captcha_server.settings import Settings
 from captcha_server.tasks.jobs import State
 from captcha_server.tasks.presence import running_generators

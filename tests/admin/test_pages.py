@@ -15,10 +15,9 @@ from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.recipes.variation import flattened
 from captcha_server.tasks.jobs import Kind, claim_job, find_job
-from captcha_server.tasks.worker import Worker
 from tests.support.operators import refusal
 from tests.support.pictures import corpus_files, encoded, picture
-from tests.support.pools import QUICK, add_pictures, rows, use_quick_recipe
+from tests.support.pools import QUICK, add_pictures, rows, use_quick_recipe, work_once
 
 
 def lab_form(attack="decoy", **changes):
@@ -134,7 +133,7 @@ def test_a_preview_goes_ahead_of_the_batch_in_hand_and_can_be_cancelled(
         return candidates
 
     monkeypatch.setattr(TileMaker, "make", watched)
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     assert made == [0.2, 0.2, 0.2, PRESETS["decoy"].alpha]
     assert [job(engine, job_id).state for job_id in (1, 2)] == ["cancelled", "done"]
     assert len(rows(engine, select(tiles))) == 6
@@ -144,7 +143,7 @@ def test_a_preview_goes_ahead_of_the_batch_in_hand_and_can_be_cancelled(
 def test_a_sweep_lowers_colour_noise_with_alpha(engine, settings, operator):
     add_pictures(engine, {"ant": 6, "bee": 6})
     operator.post("lab", action="sweep", **lab_form(**QUICK))
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     swept = job(engine, 1).result["rows"]
     assert [row["alpha"] for row in swept] == [0, 0.2, 0.4, 0.6, 0.8, 1]
     assert swept[0]["colour_noise"] < swept[-1]["colour_noise"]
@@ -155,7 +154,7 @@ def test_a_sweep_lowers_colour_noise_with_alpha(engine, settings, operator):
 def test_a_job_that_fails_or_keeps_killing_the_generator_says_why(engine, settings, operator, advance_clock):
     add_pictures(engine, {"ant": 6, "bee": 6})
     operator.post("lab", **lab_form(surrogates="/no/such/model"))
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     assert "/no/such/model" in job(engine, 1).error
     operator.post("audit", sample=12)
     for _ in range(3):
@@ -246,7 +245,7 @@ def test_an_upload_that_was_broken_off_is_settled_by_the_generator(engine, setti
     sent = [(io.BytesIO(data), name) for name, data in files.items()]
     operator.post("corpus/pictures", 200, file=sent, category=[name[:3] for name in files], more="")
     assert len(rows(engine, select(sources).where(sources.c.decoy_id.is_(None)))) == 12
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     assert len(rows(engine, select(tiles))) == 6
 
 

@@ -6,8 +6,7 @@ import torch
 from captcha_server.adversarial.attacks import bind
 from captcha_server.adversarial.attacks.decoy import decoy_ascent
 from captcha_server.adversarial.distances import contrast
-from captcha_server.adversarial.easing import ease
-from captcha_server.adversarial.objectives import Head
+from captcha_server.adversarial.objectives import Head, ease
 from captcha_server.adversarial.shaping import add_shaped, chroma_scaling, shaped
 from captcha_server.adversarial.tensors import rms
 from captcha_server.recipes import PRESETS

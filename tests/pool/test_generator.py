@@ -21,10 +21,10 @@ from captcha_server.pool.admission import MAX_TILE_BYTES, encode
 from captcha_server.pool.corpus_stock import Inventory, claim_orders
 from captcha_server.pool.generator import Generator
 from captcha_server.pool.recipe_book import active_recipe
-from captcha_server.pool.retirement import retire_superseded
 from captcha_server.pool.serving import serving
 from captcha_server.pool.supplies import OWN
 from captcha_server.pool.tile_maker import TileMaker
+from captcha_server.pool.tiles import retire_superseded
 from captcha_server.recipes import PRESETS
 from tests.support.pictures import encoded
 from tests.support.pools import add_files, add_pictures, rows, stock_without_noise, use_quick_recipe

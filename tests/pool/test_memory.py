@@ -13,8 +13,7 @@ from captcha_server.db.schema import sources, verdicts
 from captcha_server.db.study_tables import stimuli
 from captcha_server.lab import previews
 from captcha_server.operations.doctor import check_device
-from captcha_server.pool.generator import Generator
-from captcha_server.pool.job_context import JobContext
+from captcha_server.pool.generator import Generator, JobContext
 from captcha_server.pool.recipe_book import active_recipe
 from captcha_server.pool.supplies import OWN
 from tests.support.pictures import encoded, picture, write_files

@@ -10,6 +10,7 @@ from PIL import Image
 from sqlalchemy import func, select
 
 from captcha_server.audit import fine_tuned_solvers
+from captcha_server.audit.approval import judge_recipe
 from captcha_server.audit.memory import gain_on_scenes
 from captcha_server.balance import askable
 from captcha_server.corpus.categories import in_corpus
@@ -18,6 +19,7 @@ from captcha_server.pool.generator import Generator
 from captcha_server.pool.own_surrogates import ready_surrogates
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save_recipe
 from captcha_server.pool.scene_stock import SceneStock
+from captcha_server.pool.supplies import SCENES
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.scenes.names import OBJECTS
 from tests.support.pools import QUICK, rows, stock_plain_scenes, use_quick_recipe, work_until_idle
@@ -85,6 +87,12 @@ def test_scenes_with_hardly_any_noise_are_not_approved(engine, cli, app):
     )
     assert "is not approved" in cli("generate", "--count", 12).stdout
     assert Visit.to_new_site(engine, app).ask("puzzle")["error"] == "pool-empty"
+
+
+def test_the_default_noise_hides_the_order_from_an_unseen_model(engine, settings):
+    """The evidence is 1 without noise, so this fails if the default recipe's noise is turned off."""
+    verdict = judge_recipe(Generator(engine, settings), SCENES, active_recipe(engine))
+    assert abs(verdict.evidence) < 0.6
 
 
 @pytest.mark.settings(tuning_scenes=64)

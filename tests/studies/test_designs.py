@@ -9,9 +9,8 @@ from sqlalchemy import select
 from captcha_server.db.schema import jobs
 from captcha_server.db.study_tables import stimuli, studies
 from captcha_server.studies import records
-from captcha_server.tasks.worker import Worker
 from tests.support.operators import refusal
-from tests.support.pools import rows
+from tests.support.pools import rows, work_once
 from tests.support.studies import NOISY, read_study, ready_study, set_pictures_aside, small_design
 
 SCENES = small_design(corpus="scenes", trials=1)
@@ -63,13 +62,13 @@ def test_a_design_is_edited_until_it_opens_and_frozen_after(each_database, engin
     save(trials=2)
     for action in ("stimuli", "solvers"):
         operator.post("studies/1", action=action)
-        Worker(engine, settings).work()
+        work_once(engine, settings)
     save(consent="Other words")
     assert (read_study(engine).stage, len(read_study(engine).solver_rates)) == ("ready", 2)
     save(seed=5)
     assert (read_study(engine).stage, rows(engine, select(stimuli))) == ("draft", [])
     operator.post("studies/1", action="stimuli")
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     operator.post("studies/1", action="open")
     assert "frozen" in save(422, places=99).text
     assert "Close the study" in operator.post("studies/1", 422, action="delete").text

@@ -17,6 +17,7 @@ from captcha_server.pool.supplies import OWN, SCENES
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.scenes.names import OBJECTS
+from captcha_server.tasks.queue import Task
 from captcha_server.tasks.worker import Worker
 from tests.support.pictures import corpus_files, encoded, write_files
 from tests.support.smooth import picture
@@ -87,9 +88,14 @@ def stock_plain_scenes(engine, supply=SCENES):
     approve_untried(engine, recipe_id)
 
 
+def work_once(engine, settings):
+    """Run the most urgent task that has work, as the queue would."""
+    return any(map(Worker(engine, settings).run, Task))
+
+
 def work_until_idle(engine, settings):
     worker = Worker(engine, settings)
-    while worker.work():
+    while any(map(worker.run, Task)):
         pass
 
 

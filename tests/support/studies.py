@@ -14,9 +14,8 @@ from captcha_server.studies import records
 from captcha_server.studies.design import Condition, Design
 from captcha_server.studies.plans import trial_order
 from captcha_server.tasks.jobs import Kind, submit
-from captcha_server.tasks.worker import Worker
 from tests.support.pictures import encoded, picture
-from tests.support.pools import QUICK, add_pictures, rows
+from tests.support.pools import QUICK, add_pictures, rows, work_once
 
 NOISY = Condition("noisy", vary(PRESETS["decoy"], QUICK | {"steps": 1, "easing": 0, "max_lean": -2}))
 DEVICE = {"input": "mouse", "viewport_width": 800, "viewport_height": 600, "pixel_ratio": 1}
@@ -72,7 +71,7 @@ def open_plain_study(engine, **design):
 def open_study(engine, settings, **design):
     study_id = records.create_study(engine, small_design(**design))
     submit(engine, Kind.STIMULI, {"study_id": study_id})
-    Worker(engine, settings).work()
+    work_once(engine, settings)
     records.set_open(engine, study_id, True)
     return read_study(engine, study_id)
 

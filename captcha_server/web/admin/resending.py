@@ -85,7 +85,7 @@ def _sending(expires_at: int) -> _Sending:
     """A form that was edited and sent again is another sending, though it has the same id."""
     digest = hashlib.sha512(msgspec.msgpack.encode([request.path, sorted(request.form.lists())]))
     for _, file in request.files.items(multi=True):
-        digest.update(hashlib.file_digest(file.stream, "sha256").digest())  # type: ignore[arg-type]
+        digest.update(hashlib.file_digest(file.stream, "sha256").digest())  # type: ignore[call-overload]
         file.stream.seek(0)
     name, key = digest.digest()[:32], digest.digest()[32:]
     return _Sending({"expires_at": expires_at, "nonce": name.hex()}, Fernet(base64.urlsafe_b64encode(key)))
