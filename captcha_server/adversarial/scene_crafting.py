@@ -1,10 +1,12 @@
 """Noise that hides from models which of a scene's two objects is in front."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
+from msgspec import structs
 from torch import Tensor
 
 from captcha_server.adversarial import shaping
@@ -23,7 +25,8 @@ _WEAKEST_PULL, _STRONGEST_PULL = 0.0, 4.0
 _TILES_TO_SETTLE = 100
 _EXAMPLES_AN_OBJECT = 4
 _FOCUS_SIGMA = 8
-_LEAN_OF_AN_ORDER = 0.15
+_LEAN_OF_AN_ORDER = 0.2  # How far the order moves a stock model, where 1 is one object against another.
+_JUDGES_TARGET = -0.1  # A little past balance, since larger models move less than the small judge does.
 
 
 class SceneLabel(NamedTuple):
@@ -44,10 +47,12 @@ class Pull:
     Too weak a pull leaves the truth, and too strong a one is read backwards. So it follows the judge.
     """
 
-    strength: float = 1.0
+    strength: float = 2.0
 
     def calibrate(self, leans: Sequence[float]) -> None:
-        moved = self.strength + sum(leans) / max(len(leans), _TILES_TO_SETTLE)
+        moved = self.strength + sum(lean - _JUDGES_TARGET for lean in leans) / max(
+            len(leans), _TILES_TO_SETTLE
+        )
         self.strength = min(max(moved, _WEAKEST_PULL), _STRONGEST_PULL)
 
 
@@ -56,6 +61,8 @@ class SceneCrafter:
         self, recipe: Recipe, learner: Callable[[str, bool], Learner], own: Sequence[OrderNetwork], pull: Pull
     ) -> None:
         """`learner` gives each stock model, fitted on the objects, and is told if it may be rough."""
+        if recipe.own_surrogates and not own:  # Stock ones get every step, and the first grids are awaited.
+            recipe = structs.replace(recipe, scene_steps=math.ceil(recipe.scene_steps / 2))
         self.recipe, self._own, self._pull = recipe.for_scenes(), own, pull
         self._stock = [learner(model, not recipe.least) for model in self.recipe.surrogates]
         self._judge = learner(self.recipe.judge, False)

@@ -61,6 +61,8 @@ class Tuner:
         book = list_recipes(self._generator.engine)
         with self._generator.engine.connect() as connection:
             chosen = chosen_recipes(connection)
+            if tiled := servable(connection, Corpus.SCENES).sizes.keys():
+                chosen &= tiled  # A site's own recipe may only ever serve its own pictures.
         models = dict.fromkeys(m for saved in book if saved.id in chosen for m in saved.recipe.own_surrogates)
         files = {model: newest_file(self._settings, SURROGATE, model) for model in models}
         return [model for model, file in files.items() if not file] + [

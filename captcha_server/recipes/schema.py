@@ -153,6 +153,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             clarity=self.scene_clarity,
             surrogates=self.scene_surrogates,
             judge=self.scene_judge,
+            recompression=0,  # Noise this strong outlasts JPEG without practice.
             max_lean=math.inf,  # Scenes are balanced as a whole, by calibration, and not one by one.
         )
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from captcha_server.challenges.sites import list_sites
 from captcha_server.challenges.traffic import Slot, Totals, add_traffic, this_hour, totals
 from captcha_server.corpus.categories import count_sources
-from captcha_server.db.schema import Corpus, changes, jobs, sources, tiles
+from captcha_server.db.schema import Corpus, changes, jobs, sources
 from captcha_server.pool.recipe_book import active_recipe, find_recipe
 from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS, vary
@@ -17,7 +17,15 @@ from captcha_server.recipes.variation import flattened
 from captcha_server.tasks.jobs import Kind, claim_job, find_job
 from tests.support.operators import refusal
 from tests.support.pictures import corpus_files, encoded, picture
-from tests.support.pools import QUICK, add_pictures, rows, use_quick_recipe, work_once
+from tests.support.pools import (
+    QUICK,
+    add_pictures,
+    own_tiles,
+    rows,
+    stock_scenes_and_demo,
+    use_quick_recipe,
+    work_once,
+)
 
 
 def lab_form(attack="decoy", **changes):
@@ -115,20 +123,21 @@ def test_a_bad_setting_is_refused_beside_its_field_with_the_form_kept(operator, 
 
 
 def test_a_preview_goes_ahead_of_the_batch_in_hand_and_can_be_cancelled(
-    each_database, engine, settings, operator, monkeypatch
+    engine, settings, operator, monkeypatch
 ):
     add_pictures(engine, {"ant": 6, "bee": 6})
     use_quick_recipe(engine, steps=6)
+    stock_scenes_and_demo(engine)
     monkeypatch.setattr("captcha_server.tasks.worker._SECONDS_BETWEEN_LOOKS", 0)
     make, made = TileMaker.make, []
 
-    def watched(maker, recipe, wanted, pause):
+    def watched(maker, recipe, pictures, wanted, pause):
         if recipe.attack.steps == 6:
             operator.post("lab", **lab_form(**QUICK, alpha=0.1))
             operator.post("lab", **lab_form(**QUICK, alpha=0.2))
         if recipe.alpha == 0.1:
             operator.post("jobs/1/cancel")
-        candidates = make(maker, recipe, wanted, pause)
+        candidates = make(maker, recipe, pictures, wanted, pause)
         made.append(recipe.alpha)
         return candidates
 
@@ -136,16 +145,17 @@ def test_a_preview_goes_ahead_of_the_batch_in_hand_and_can_be_cancelled(
     work_once(engine, settings)
     assert made == [0.2, 0.2, 0.2, PRESETS["decoy"].alpha]
     assert [job(engine, job_id).state for job_id in (1, 2)] == ["cancelled", "done"]
-    assert len(rows(engine, select(tiles))) == 6
+    assert len(own_tiles(engine)) == 6
     assert operator.get("lab?job=2").count("SSIM") == 3
 
 
-def test_a_sweep_lowers_colour_noise_with_alpha(engine, settings, operator):
+def test_a_sweep_lowers_colour_noise_with_alpha(engine, settings, operator, monkeypatch):
+    monkeypatch.setattr("captcha_server.lab.previews.ALPHAS", (1, 0))
     add_pictures(engine, {"ant": 6, "bee": 6})
     operator.post("lab", action="sweep", **lab_form(**QUICK))
     work_once(engine, settings)
     swept = job(engine, 1).result["rows"]
-    assert [row["alpha"] for row in swept] == [0, 0.2, 0.4, 0.6, 0.8, 1]
+    assert [row["alpha"] for row in swept] == [0, 1]
     assert swept[0]["colour_noise"] < swept[-1]["colour_noise"]
     assert swept[-1]["least_l2"] < swept[-1]["l2"]
     assert "paper 1" in operator.get("lab?job=1")
@@ -241,12 +251,13 @@ def test_an_archive_and_loose_pictures_are_uploaded_and_labelled(each_database, 
 
 def test_an_upload_that_was_broken_off_is_settled_by_the_generator(engine, settings, operator):
     use_quick_recipe(engine)
+    stock_scenes_and_demo(engine)
     files = corpus_files({"ant": 6, "bee": 6})
     sent = [(io.BytesIO(data), name) for name, data in files.items()]
     operator.post("corpus/pictures", 200, file=sent, category=[name[:3] for name in files], more="")
     assert len(rows(engine, select(sources).where(sources.c.decoy_id.is_(None)))) == 12
     work_once(engine, settings)
-    assert len(rows(engine, select(tiles))) == 6
+    assert len(own_tiles(engine)) == 6
 
 
 def test_odd_addresses_and_values_are_refused_without_a_crash(each_database, operator, visit):

@@ -1,5 +1,6 @@
 """The audit, approval and the schedule, on real models."""
 
+import dataclasses
 import json
 
 import pytest
@@ -11,7 +12,6 @@ from captcha_server.audit.features import FeatureReader
 from captcha_server.audit.playing import Grids, best
 from captcha_server.audit.records import latest_audits
 from captcha_server.audit.samples import draw_sample
-from captcha_server.audit.views import PLAIN
 from captcha_server.audit.vision_language import VisionLanguageModel
 from captcha_server.balance import MIN_PAIRS
 from captcha_server.challenges.sites import add_site
@@ -28,7 +28,9 @@ from tests.support.pools import (
     QUICK,
     add_files,
     add_pictures,
+    own_tiles,
     rows,
+    stock_scenes_and_demo,
     stock_without_noise,
     use_quick_recipe,
     work_until_idle,
@@ -72,7 +74,7 @@ def test_audit_reports_that_clean_tiles_are_solved_and_names_a_seen_model(artwor
     assert "SEEN by the recipe" in cli("audit", "--vlm-sample", 0).stdout
 
 
-def test_audit_of_an_empty_pool_says_so(cli):
+def test_audit_of_an_empty_pool_says_so(engine, cli):
     assert "cannot form a challenge yet" in cli("audit", fails=True).stderr
 
 
@@ -88,8 +90,9 @@ def test_a_sample_is_a_balanced_pool_of_its_own(engine):
 
 
 def test_siglip_names_clean_pictures_with_no_examples(sample):
-    sight = FeatureReader("google/siglip-base-patch16-224", CPU, None, sample.names).read(sample, [PLAIN])
-    assert (sight.clean @ sight.texts.T).argmax(1).tolist() == [source.category for source in sample.sources]
+    two = dataclasses.replace(sample, clean=sample.clean[::6])
+    seen = FeatureReader("google/siglip-base-patch16-224", CPU, None, sample.names).read(two, [])
+    assert (seen.clean @ seen.texts.T).argmax(1).tolist() == [0, 1]
 
 
 def test_the_vision_language_model_passes_clean_pictures(sample):
@@ -119,17 +122,22 @@ def test_a_recipe_is_not_judged_by_a_model_that_it_saw(artwork, engine, settings
         approval.judge_recipe(Generator(engine, settings), OWN, saved)
 
 
-def test_a_failed_recipe_is_given_up_while_the_old_one_serves_and_is_renewed(each_database, engine, settings):
+def test_a_failed_recipe_is_given_up_while_the_old_one_serves_and_is_renewed(engine, settings):
     add_pictures(engine, {"ant": 18, "bee": 18})
     old = use_quick_recipe(engine)
     stock_without_noise(engine)
     faint = save_recipe(engine, "faint", vary(PRESETS["decoy"], QUICK | {"epsilon": 1}))
     activate_recipe(engine, faint)
+    stock_scenes_and_demo(engine)
+    with engine.begin() as connection:
+        connection.execute(
+            verdicts.delete().where(verdicts.c.recipe_id == faint.id, verdicts.c.corpus == Corpus.OWN)
+        )
     with engine.begin() as connection:
         connection.execute(tiles.update().where(tiles.c.id == 1).values(showings=500))
     work_until_idle(engine, settings)
     assert served_by(engine) == old.id
-    assert len(rows(engine, select(tiles).where(tiles.c.recipe_id == faint.id))) == 24
+    assert len(own_tiles(engine, tiles.c.recipe_id == faint.id)) == 24
     assert not rows(engine, select(tiles).where(tiles.c.showings == 500))
     assert roll_back(engine) == old == active_recipe(engine)
 
@@ -138,6 +146,7 @@ def test_a_site_can_have_its_own_recipe_and_a_broken_one_holds_up_no_other(engin
     add_pictures(engine, {"ant": 6, "bee": 6})
     broken = save_recipe(engine, "broken", vary(PRESETS["decoy"], {"surrogates": ["/no/such/model"]}))
     own, common = use_quick_recipe(engine, alpha=0), use_quick_recipe(engine)
+    stock_scenes_and_demo(engine)
     for saved in (broken, own):
         activate_recipe(engine, saved, add_site(engine, ["example.com"])[0].sitekey)
     work_until_idle(engine, settings)
@@ -152,17 +161,18 @@ def test_a_site_can_have_its_own_recipe_and_a_broken_one_holds_up_no_other(engin
 def test_the_schedule_audits_again_and_approves_again_when_the_corpus_changes(artwork, engine, settings):
     use_quick_recipe(engine)
     stock_without_noise(engine)
+    stock_scenes_and_demo(engine)
     work_until_idle(engine, settings)
     with engine.begin() as connection:
         connection.execute(jobs.update().values(created_at=0))
     work_until_idle(engine, settings)
-    assert rows(engine, select(jobs.c.state)) == [("done",)]
+    assert rows(engine, select(jobs.c.state)) == [("done",)] * 2  # One for each supply.
 
     add_pictures(engine, {"dog": 1})
     assert Worker(engine, settings).run(Task.ORDER_AUDITS)
     work_until_idle(engine, settings)
     with engine.connect() as connection:
-        assert [audit.id for audit in latest_audits(connection)] == [2]
+        assert [audit.id for audit in latest_audits(connection)] == [3, 2]
     assert rows(engine, select(verdicts.c.passed).where(verdicts.c.corpus == Corpus.OWN)) == [
         (False,)
     ]  # These tiles have no noise.

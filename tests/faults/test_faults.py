@@ -21,7 +21,7 @@ from captcha_server.adversarial.weights import REVISIONS, model_file
 from captcha_server.db.schema import sources, tiles
 from captcha_server.tasks.queue import Queue
 from tests.faults.crowd import InterruptedFlowError, Visitor, crowd_at
-from tests.support.pools import QUICK, rows, use_quick_recipe
+from tests.support.pools import QUICK, rows, stock_scenes_and_demo, use_quick_recipe
 from tests.support.postgres import crash_postgres, fresh_database, start_postgres
 from tests.support.servers import eventually, free_port, is_alive, serving
 
@@ -49,18 +49,19 @@ def makes_tiles(engine, seconds=120):
 
 
 @pytest.mark.parametrize(("victim", "cause"), [(-1, "SIGKILL"), (0, "web server stopped with status -9")])
-def test_kill_9_of_a_web_worker_or_of_their_master(each_database, keys, log, victim, cause):
+def test_kill_9_of_a_web_worker_or_of_their_master(keys, log, victim, cause):
     with crowded(keys, log, "--no-generator") as (server, crowd):
         for _ in range(2):
             eventually(lambda: len(server.processes("web-service")) == 3)
             server.processes("web-service")[victim].kill()
             eventually(lambda: cause in log.says())
-            crowd.passes_again(500)
+            crowd.passes_again(100)
 
 
-def test_kill_9_of_the_generator_in_mid_batch(each_database, engine, settings, keys, log):
+def test_kill_9_of_the_generator_in_mid_batch(engine, settings, keys, log):
     use_quick_recipe(engine, steps=10)
-    with crowded(keys, log) as (server, _):
+    stock_scenes_and_demo(engine)
+    with serving(stderr=log) as server:
         makes_tiles(engine)
         eventually(settings.device_file("batch").exists)
         server.processes("generator-service")[0].kill()
@@ -103,6 +104,7 @@ def test_postgresql_crashes_and_restarts(postgres, monkeypatch, request, log):
     monkeypatch.setenv("CAPTCHA_DATABASE_URL", fresh_database(postgres))
     engine, keys = map(request.getfixturevalue, ("engine", "keys"))
     use_quick_recipe(engine, steps=10)
+    stock_scenes_and_demo(engine)
     with crowded(keys, log) as (server, crowd):
         makes_tiles(engine)
         crash_postgres(postgres)

@@ -208,12 +208,12 @@ def test_a_backup_is_on_the_disk_before_it_replaces_the_last(engine, cli, tmp_pa
 
 
 def stopped_in(function, *arguments):
-    """Run a command that stops itself when it calls a function of snapshots.files."""
+    """Run a command that stops itself when it calls a function of operations.snapshots."""
     program = f"""
 import os, signal
 from captcha_server.cli import main
 from captcha_server.operations import snapshots
-files.{function} = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
+snapshots.{function} = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
 main()
 """
     process = subprocess.Popen([sys.executable, "-c", program, *arguments])

@@ -78,6 +78,7 @@ def test_a_damaged_database_is_named_then_set_aside_by_a_restore(backup, cli, da
         assert CURE in line
     assert backup.read_bytes() == good
 
+    gc.collect()  # Each command has a process of its own in real use, whose end closes its connections.
     said = cli("restore", backup, "--replace").stdout
     [kept] = data_dir.glob("captcha.db.damaged-*")
     assert str(kept) in said

@@ -7,13 +7,13 @@ from pathlib import Path
 from sqlalchemy import select
 
 from captcha_server.audit.approval import FULL_SAMPLE, Verdict, store_verdict
-from captcha_server.corpus.categories import ensure_category
+from captcha_server.corpus.categories import ensure_category, in_corpus
 from captcha_server.corpus.importing import import_corpus
 from captcha_server.corpus.sources import NewSource, load_pictures, store_source
 from captcha_server.db import changing_pool
 from captcha_server.db.schema import categories, sources, tile_pictures, tiles
 from captcha_server.pool.recipe_book import activate_recipe, active_recipe, save_recipe
-from captcha_server.pool.supplies import OWN, SCENES
+from captcha_server.pool.supplies import DEMO, OWN, SCENES
 from captcha_server.pool.tiles import store_tile
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.scenes.names import OBJECTS
@@ -78,7 +78,7 @@ def stock_plain_scenes(engine, supply=SCENES):
     with changing_pool(engine) as connection:
         first, second = (ensure_category(connection, supply.corpus, name) for name in OBJECTS[:2])
         for index, (front, back) in enumerate(6 * [(first, second), (second, first)]):
-            image = picture([index, *supply.corpus.encode()])
+            image = picture([index, recipe_id, *supply.corpus.encode()])
             source_id = store_source(connection, front, NewSource.of(image, f"scene {index}"))
             connection.execute(sources.update().where(sources.c.id == source_id).values(decoy_id=back))
             measures = {"clarity": 40, "colour_noise": 0, "lean": 1}
@@ -86,6 +86,16 @@ def stock_plain_scenes(engine, supply=SCENES):
                 connection, encoded(image, "JPEG"), source_id=source_id, recipe_id=recipe_id, **measures
             )
     approve_untried(engine, recipe_id)
+
+
+def stock_scenes_and_demo(engine):
+    """So that a generator goes straight to the operator's pictures."""
+    for supply in (SCENES, DEMO):
+        stock_plain_scenes(engine, supply)
+
+
+def own_tiles(engine, *conditions):
+    return rows(engine, select(tiles).join(sources).where(in_corpus(OWN.corpus), *conditions))
 
 
 def work_once(engine, settings):
