@@ -105,6 +105,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     scene_steps: Annotated[
         int, Meta(ge=1, le=2000, description="Most steps that the attack takes on a scene")
     ] = 20
+    scene_blurred: Annotated[float, Meta(ge=0, le=1, description="Share of blurred steps, for scenes")] = 0.45
     scene_focus: Annotated[
         float, Meta(ge=0, le=1, description="How far a scene's noise keeps to where its objects overlap")
     ] = 0.6
@@ -153,6 +154,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             clarity=self.scene_clarity,
             surrogates=self.scene_surrogates,
             judge=self.scene_judge,
+            blurred=self.scene_blurred,
             recompression=0,  # Noise this strong outlasts JPEG without practice.
             max_lean=math.inf,  # Scenes are balanced as a whole, by calibration, and not one by one.
         )

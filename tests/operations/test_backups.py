@@ -5,7 +5,9 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import tarfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from sqlalchemy import select
@@ -25,10 +27,6 @@ from tests.support.pools import add_pictures, rows, stock_without_noise, use_qui
 from tests.support.visits import Visit
 
 KEPT = ("categories", "sources", "source_pictures", "tiles", "tile_pictures", "recipes", "verdicts", "users")
-AS_SCHEMA_0005 = (
-    "DROP TABLE replies; ALTER TABLE pool_state DROP restocks; ALTER TABLE pool_state DROP restores;"
-    "UPDATE alembic_version SET version_num = '0005'"
-)
 
 
 def contents(engine):
@@ -138,15 +136,6 @@ def test_a_bad_file_is_named_and_changes_nothing(engine, visit, cli, tmp_path, s
     assert (contents(engine), path.read_bytes()) == before
 
 
-def test_a_backup_of_an_earlier_schema_is_migrated(engine, visit, cli, tmp_path):
-    cli("backup", path := tmp_path / "backup")
-    altered(AS_SCHEMA_0005)(path)
-    before = contents(engine)
-    remove_sources(engine, "ant")
-    cli("restore", path, "--replace")
-    assert contents(engine) == before
-
-
 def test_a_backup_replaces_only_a_backup(engine, cli, tmp_path):
     add_site(engine, ["example.com"])
     (tmp_path / "notes").write_text("mine")
@@ -237,8 +226,9 @@ def test_what_a_killed_writer_left_is_removed_and_a_live_writers_is_not(visit, c
 
 
 def test_what_a_killed_restore_left_is_removed(engine, cli, tmp_path, data_dir):
-    cli("backup", path := tmp_path / "backup")
-    altered(AS_SCHEMA_0005)(path)
+    with tarfile.open(Path(__file__).parents[1] / "releases/f007b43/files.tar.xz") as archive:
+        archive.extract("backup", tmp_path)  # An earlier schema, so restoring it starts by migrating a copy.
+    path = tmp_path / "backup"
     with stopped_in("migrate", "restore", path) as restorer:
         restorer.kill()
     assert list(data_dir.glob(".partial-*"))

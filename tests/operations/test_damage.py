@@ -1,5 +1,6 @@
 """Installs whose own files are damaged."""
 
+import gc
 import json
 import sqlite3
 import stat
