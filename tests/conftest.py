@@ -46,9 +46,10 @@ def data_dir(request, tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def cut_outs_rendered_once():
     """Rendering every object takes a second, and each new generator would do so several times."""
-    rendered, turns = functools.cache(lambda _, render=rendering.render_all: render()), itertools.count()
+    rendered, turns = functools.cache(lambda _: rendering.render_all()), itertools.count()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rendering, "render_all", lambda: rendered(next(turns) % 3))
+        for module in ("pool.pictures", "audit.fine_tuned_solvers"):
+            patch.setattr(f"captcha_server.{module}.render_all", lambda: rendered(next(turns) % 3))
         yield
 
 
@@ -92,6 +93,7 @@ def app(engine, settings):
     app = create_app(settings)
     yield app
     app.extensions["install"].flow.counters.flush()
+    app.extensions["install"].engine.dispose()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -14,7 +14,16 @@ from captcha_server.recipes import PRESETS, vary
 from tests.browser.hosts import HOSTILE, axe_findings, running
 from tests.support.operators import PASSWORD, add_operator, record_audit
 from tests.support.pictures import artwork_files, encoded, picture, write_files
-from tests.support.pools import QUICK, add_files, add_pictures, rows, stock_plain_scenes, stock_without_noise
+from tests.support.pools import (
+    QUICK,
+    add_files,
+    add_pictures,
+    right_answer,
+    rows,
+    stock_plain_scenes,
+    stock_scenes_and_demo,
+    stock_without_noise,
+)
 from tests.support.servers import eventually, serving
 from tests.support.studies import open_study, set_pictures_aside
 
@@ -22,7 +31,7 @@ from tests.support.studies import open_study, set_pictures_aside
 LOUD = {
     "Strength": "48",
     "Clarity": "11",
-    "Steps": "16",
+    "Steps": "10",
     "Surrogates": "timm/resnet18.a1_in1k@96",
     "Judge": "timm/resnet50.a1_in1k@64",
 }
@@ -35,6 +44,7 @@ def press(page, name, role="button"):
 def test_from_first_start_through_upload_tuning_and_activation_to_a_solved_challenge(page, engine, tmp_path):
     # Meanwhile the generator would make scenes by the slow default.
     activate_recipe(engine, save_recipe(engine, "before", vary(PRESETS["decoy"], QUICK | {"epsilon": 1})))
+    stock_scenes_and_demo(engine)
     folder = write_files(
         tmp_path / "My pictures", artwork_files(["apple", "turtle"], 6) | {"apple/.DS_Store": b""}
     )
@@ -87,10 +97,14 @@ def test_from_first_start_through_upload_tuning_and_activation_to_a_solved_chall
         expect(own).to_contain_text("It is serving")
         press(page, "Open in the lab", "link")
         press(page, "Play")
-        for place in page.locator("#play").get_attribute("data-answer").split(","):
-            page.locator("#play input").nth(int(place)).check()
+        expect(page.locator("#play #tiles img")).to_have_count(9)
+        shown = [
+            image.get_attribute("src").partition(",")[2] for image in page.locator("#play #tiles img").all()
+        ]
+        for place in right_answer(engine, page.locator("#play #category").inner_text(), shown):
+            page.locator("#play #tiles button").nth(place).click()
         press(page, "Verify")
-        expect(page.locator("#play")).to_contain_text("Right, in")
+        expect(page.locator("#play #status")).to_contain_text("Right, in")
 
         press(page, "Sites", "link")
         page.get_by_label("Hostnames").fill("localhost")

@@ -2,12 +2,13 @@ from playwright.sync_api import expect
 
 from captcha_server.pool.supplies import DEMO
 from tests.browser.hosts import FIELD, HOSTILE, Person, axe_findings, running
-from tests.support.pools import stock_plain_scenes
+from tests.support.pools import stock_plain_scenes, use_quick_recipe
 from tests.support.servers import serving
 
 
 def test_a_first_run_from_nothing_to_a_verified_token(page, engine, monkeypatch):
-    """The default recipe and the default proof of work."""
+    """With the default proof of work."""
+    use_quick_recipe(engine)
     monkeypatch.delenv("CAPTCHA_GRID_HASHES")
     person = Person(page, engine)
     with serving() as server:

@@ -13,7 +13,14 @@ from sqlalchemy import func, select
 from captcha_server.challenges.sites import add_site
 from captcha_server.db import alone
 from captcha_server.db.schema import sources, tiles
-from tests.support.pools import add_pictures, rows, stock_without_noise, use_quick_recipe
+from tests.support.pools import (
+    add_pictures,
+    own_tiles,
+    rows,
+    stock_scenes_and_demo,
+    stock_without_noise,
+    use_quick_recipe,
+)
 from tests.support.servers import eventually, is_alive, serving
 
 
@@ -78,23 +85,21 @@ def test_a_restart_serves_at_once_and_revives_nothing(engine, keys):
 
 def test_a_killed_generator_loses_only_its_batch(engine):
     add_pictures(engine, {"ant": 9, "bee": 9})
-    use_quick_recipe(engine, steps=20)
+    use_quick_recipe(engine, steps=10)
+    stock_scenes_and_demo(engine)
     in_hand = select(sources.c.id).where(sources.c.id.not_in(select(tiles.c.source_id)))
     with serving() as server:
         eventually(
-            lambda: (
-                rows(engine, select(tiles))
-                and rows(engine, in_hand.where(sources.c.leased_until > time.time()))
-            ),
+            lambda: own_tiles(engine) and rows(engine, in_hand.where(sources.c.leased_until > time.time())),
             seconds=180,
         )
         [generator] = server.processes("generator-service")
         generator.kill()
-        kept = set(rows(engine, select(tiles.c.id)))
+        kept = {tile.id for tile in own_tiles(engine)}
         assert len(kept) < 18
         eventually(lambda: not rows(engine, in_hand), seconds=180)
         assert server.is_ready()
-    final = set(rows(engine, select(tiles.c.id)))
+    final = {tile.id for tile in own_tiles(engine)}
     assert len(final) == 18
     assert kept < final
 

@@ -20,7 +20,7 @@ from tests.support.servers import eventually, serving
 
 FLOWS, VISITORS = int(os.environ.get("FLOWS", 100_000)), 8
 
-pytestmark = [pytest.mark.faults, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def test_a_cluster_keeps_exact_accounts(postgres, monkeypatch, request, tmp_path):

@@ -25,9 +25,6 @@ from tests.support.pools import QUICK, rows, stock_scenes_and_demo, use_quick_re
 from tests.support.postgres import crash_postgres, fresh_database, start_postgres
 from tests.support.servers import eventually, free_port, is_alive, serving
 
-slow = pytest.mark.faults
-"""The tests without this mark are quick enough for every run."""
-
 
 @contextmanager
 def crowded(keys, log, *options):
@@ -70,7 +67,7 @@ def test_kill_9_of_the_generator_in_mid_batch(engine, settings, keys, log):
     assert "perhaps for want of memory. Batches now hold 3" in log.says()
 
 
-@slow
+@pytest.mark.slow
 def test_kill_9_of_serve(each_database, keys, log):
     """The second start stands for systemd's or Docker's."""
     port = "--port", str(free_port())
@@ -83,7 +80,7 @@ def test_kill_9_of_serve(each_database, keys, log):
             servers.enter_context(serving(*port, stderr=log))
 
 
-@slow
+@pytest.mark.slow
 def test_a_graceful_stop_answers_what_it_has_begun_and_writes_its_counts(each_database, engine, keys, log):
     with serving("--no-generator", stderr=log) as server:
         visitor = Visitor([server.url], keys)
@@ -128,7 +125,7 @@ def small_disk(data_dir):
 
 
 @pytest.mark.sqlite
-@slow
+@pytest.mark.slow
 def test_the_disk_fills(small_disk, engine, keys, log):
     use_quick_recipe(engine, steps=10)
     with crowded(keys, log) as (_, crowd):
@@ -144,7 +141,7 @@ def test_the_disk_fills(small_disk, engine, keys, log):
 
 
 @pytest.mark.sqlite
-@slow
+@pytest.mark.slow
 def test_a_server_with_a_full_disk_is_not_ready(small_disk, engine, keys, log):
     def readiness():
         return requests.get(f"{server.url}/readyz").status_code
@@ -164,7 +161,7 @@ def test_a_server_with_a_full_disk_is_not_ready(small_disk, engine, keys, log):
         assert readiness() == 200
 
 
-@slow
+@pytest.mark.slow
 def test_the_model_hub_is_unreachable(engine, keys, log, tmp_path, monkeypatch):
     models = [model.partition("@")[0] for model in (*QUICK["surrogates"], QUICK["judge"])]
     files = {
@@ -197,7 +194,7 @@ def test_the_model_hub_is_unreachable(engine, keys, log, tmp_path, monkeypatch):
     assert not crowd.interruptions
 
 
-@slow
+@pytest.mark.slow
 def test_a_model_runs_out_of_memory(engine, settings, keys, log, monkeypatch):
     monkeypatch.setenv("CAPTCHA_BATCH_SIZE", "12")
     use_quick_recipe(engine)
@@ -212,7 +209,7 @@ def test_a_model_runs_out_of_memory(engine, settings, keys, log, monkeypatch):
     assert not crowd.interruptions
 
 
-@slow
+@pytest.mark.slow
 def test_a_flood_of_unanswered_challenges(each_database, engine, keys, log):
     def flood(url, moves):
         bot, outcomes = Visitor([url], keys), set()
@@ -233,7 +230,7 @@ def test_a_flood_of_unanswered_challenges(each_database, engine, keys, log):
     assert len(rows(engine, select(tiles))) == 60
 
 
-@slow
+@pytest.mark.slow
 def test_slow_clients(keys, log):
     openings = [
         b"",

@@ -8,6 +8,7 @@ import torch
 from sqlalchemy import select
 
 from captcha_server.adversarial.backbones import Backbone
+from captcha_server.adversarial.classifiers import Classifier
 from captcha_server.audit.approval import judge_recipe
 from captcha_server.db.schema import sources, verdicts
 from captcha_server.db.study_tables import stimuli
@@ -26,14 +27,22 @@ def room_for_one_picture(monkeypatch):
     """Models really fail to allocate for more than one picture, except while they are being tuned."""
     standardised, refused = Backbone.standardised, []
 
-    def cramped(backbone, images):
+    def allocate_for(images):
         if len(images) > 1:
             refused.append(len(images))
             torch.empty(2**60, dtype=torch.uint8)
+
+    def cramped(backbone, images):
+        allocate_for(images)
         return standardised(backbone, images)
+
+    def cramped_classifier(classifier, images, forward=Classifier.forward):
+        allocate_for(images)
+        return forward(classifier, images)
 
     monkeypatch.setattr("captcha_server.adversarial.kernels.have_bfloat16", lambda: False)
     monkeypatch.setattr(Backbone, "standardised", cramped)
+    monkeypatch.setattr(Classifier, "forward", cramped_classifier)
     yield
     assert refused
 

@@ -29,7 +29,7 @@ def seeded():
 
 @pytest.fixture(scope="module")
 def artwork():
-    return artwork_files(["apple", "turtle"], 12)
+    return artwork_files(["cup", "teapot"], 12)
 
 
 @pytest.mark.parametrize("attack", [name for name, recipe in PRESETS.items() if not recipe.least])
@@ -53,6 +53,7 @@ def test_a_least_noise_recipe_makes_fainter_tiles_than_its_budget_allows(attack,
 
 
 @needs_photos
+@pytest.mark.slow
 def test_default_tiles_of_photographs_are_clear_and_mislead_an_unseen_model(cli, tmp_path):
     names = ["camera", "piano"]
     for name in names:

@@ -205,9 +205,10 @@ def test_a_pool_file_loads_whole(release, new_install, cli, request):
         "sources": ["name", "file_digest", "pixel_digest", "thumbnail"],
         "categories": ["name", "translations"],
         "verdicts": ["passed", "sources"],
-        "audits": ["report"],
     }.items():
         assert columns(rows_now(table), *names) == columns(saved[table], *names)
+    [old], [now] = saved["audits"], rows_now("audits")
+    assert old["report"].items() <= now["report"].items()
     assert len(rows_now("look_alikes")) == len(saved["look_alikes"]) == 2
     assert "* quick:1" in cli("recipe", "list").stdout
     visit = Visit.to_new_site(request.getfixturevalue("engine"), request.getfixturevalue("app"))

@@ -195,7 +195,10 @@ def test_idle_and_slow_connections_hold_up_nobody(engine, stocked):
             connection.sendall(opening)
         visit = server.visit(engine, site.sitekey, secret)
         assert visit.verify(visit.token())["success"]
-        assert not select.select(waiting, [], [], 0)[0]  # None has been answered or dropped yet.
+        poll = select.poll()
+        for connection in waiting:
+            poll.register(connection, select.POLLIN)
+        assert not poll.poll(0)  # None has been answered or dropped yet.
         waiting[2].shutdown(socket.SHUT_WR)
         assert b"bad-request" in waiting[2].makefile("rb").read()
 

@@ -8,7 +8,7 @@ spelling of `lazy import` which Python 3.12 can parse.
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
@@ -22,9 +22,6 @@ from captcha_server.adversarial.attacks.lbfgs import Lbfgs as Lbfgs
 from captcha_server.adversarial.attacks.mim import Mim as Mim
 from captcha_server.adversarial.attacks.settings import Attack as Attack
 from captcha_server.adversarial.attacks.settings import Steps
-
-if TYPE_CHECKING:
-    from captcha_server.adversarial.tensors import Noise
 
 
 class Minimal(Attack, frozen=True):
@@ -42,6 +39,6 @@ else:  # msgspec tells stored attacks apart only within a union.
     AnyAttack = reduce(operator.or_, ATTACKS.values())
 
 
-def bind(attack: Attack) -> "Callable[..., Noise]":
+def bind(attack: Attack) -> Callable[..., Any]:
     """The attack's function, with its settings filled in."""
     return partial(type(attack).function, **asdict(attack))
