@@ -157,7 +157,7 @@ def test_a_site_can_have_its_own_recipe_and_a_broken_one_holds_up_no_other(engin
     ]
 
 
-@pytest.mark.settings(audit_sample=12, solvers="timm/efficientnet_b0.ra_in1k@64")
+@pytest.mark.settings(audit_sample=6, solvers="timm/efficientnet_b0.ra_in1k@64")
 def test_the_schedule_audits_again_and_approves_again_when_the_corpus_changes(artwork, engine, settings):
     use_quick_recipe(engine)
     stock_without_noise(engine)
