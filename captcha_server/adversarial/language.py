@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -18,19 +19,23 @@ def name_features(model: str, names: Sequence[str], models_dir: Path | None = No
     """Unit rows to compare with `Network.embedding`, or None unless the model is a SigLIP."""
     if json.loads(model_file(model, "config.json", models_dir).read_bytes()).get("model_type") != "siglip":
         return None
-    import transformers
-    from tokenizers import Tokenizer
+    import transformers  # Seconds of start-up that other models need not pay.
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     text_model = transformers.SiglipTextModel.from_pretrained(
         model_file(model, "model.safetensors", models_dir).parent
     )
-    tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json", models_dir)))
-    # SigLIP reads its last position, so it needs the padding that it was trained with.
-    length = text_model.config.max_position_embeddings
-    tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id("</s>"))
     prompts = [f"a photo of a {name.lower().replace('_', ' ')}" for name in names]
-    tokens = torch.tensor([encoding.ids for encoding in tokenizer.encode_batch(prompts)])
+    tokens = padded_tokens(model, prompts, text_model.config.max_position_embeddings, models_dir)
     return normalize(torch.cat([text_model(part).pooler_output for part in tokens.split(32)]))
+
+
+def padded_tokens(model: str, prompts: Sequence[str], length: int, models_dir: Path | None = None) -> Tensor:
+    """SigLIP reads its last position, so it needs the padding that it was trained with."""
+    tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json", models_dir)))
+    # SigLIP 2's file names its padding. The first SigLIP's does not, and it pads with its end mark.
+    pad_id = tokenizer.padding["pad_id"] if tokenizer.padding else tokenizer.token_to_id("</s>")
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length, pad_id=pad_id)
+    return torch.tensor([encoding.ids for encoding in tokenizer.encode_batch(prompts)])

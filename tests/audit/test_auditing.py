@@ -7,6 +7,7 @@ import pytest
 import torch
 from sqlalchemy import select
 
+from captcha_server.adversarial.language import padded_tokens
 from captcha_server.audit import approval
 from captcha_server.audit.features import FeatureReader
 from captcha_server.audit.playing import Grids, best
@@ -93,6 +94,12 @@ def test_siglip_names_clean_pictures_with_no_examples(sample):
     two = dataclasses.replace(sample, clean=sample.clean[::6])
     seen = FeatureReader("google/siglip-base-patch16-224", CPU, None, sample.names).read(two, [])
     assert (seen.clean @ seen.texts.T).argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("model", "padding"), [("siglip", 1), ("siglip2", 0)])
+def test_each_siglip_gets_the_padding_that_it_was_trained_with(model, padding):
+    [tokens] = padded_tokens(f"google/{model}-base-patch16-224", ["a cat"], 64)
+    assert (len(tokens), set(tokens[8:].tolist())) == (64, {padding})
 
 
 def test_the_vision_language_model_passes_clean_pictures(sample):
