@@ -25,6 +25,7 @@ _WEAKEST_PULL, _STRONGEST_PULL = 0.0, 4.0
 _TILES_TO_SETTLE = 100
 _EXAMPLES_AN_OBJECT = 4
 _FOCUS_SIGMA = 8
+_RIM_WHITE, _RIM_SPARING = 0.9, 0.7
 _LEAN_OF_AN_ORDER = 0.2  # How far the order moves a stock model, where 1 is one object against another.
 _JUDGES_TARGET = -0.1  # A little past balance, since larger models move less than the small judge does.
 
@@ -73,7 +74,9 @@ class SceneCrafter:
         """`pause` is called before every step."""
         recipe = self.recipe
         shape = shaping.Shape.of(recipe.shaping, clean, lambda: _overlap_centres(clean, labels))
-        shape = replace(shape, mask=shape.mask * _near_overlap(clean, labels, recipe.scene_focus))
+        shape = replace(
+            shape, mask=shape.mask * _near_overlap(clean, labels, recipe.scene_focus) * _off_rims(clean)
+        )
         leans = [order_lean(learner, clean, labels) for learner in self._stock]
         if recipe.least:
             return with_least_noise(recipe, clean, _reversal(leans, clean, pause), shape)
@@ -142,6 +145,12 @@ def _near_overlap(clean: Images, labels: Sequence[SceneLabel], focus: float) -> 
     return (
         1 - focus + focus * (3 * nearness / nearness.amax((2, 3), keepdim=True).clamp_min(1e-9)).clamp(max=1)
     )
+
+
+def _off_rims(clean: Images) -> Tensor:
+    """A mask that spares the objects' white rims, from which people read the order."""
+    rims = ((clean.amin(1, keepdim=True) - _RIM_WHITE) / (1 - _RIM_WHITE)).clamp(min=0)
+    return 1 - _RIM_SPARING * (1.5 * blur(rims, 1)).clamp(max=1)
 
 
 def _overlap_centres(clean: Images, labels: Sequence[SceneLabel]) -> Tensor:

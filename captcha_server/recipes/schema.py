@@ -100,7 +100,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     quality: Annotated[int, Meta(ge=30, le=95, description="JPEG quality")]
     subsampling: Annotated[Literal["4:2:0", "4:4:4"], Meta(description="JPEG chroma subsampling")]
 
-    scene_epsilon: Annotated[float, Meta(gt=0, le=64, description="Epsilon, for scenes")] = 44
+    scene_epsilon: Annotated[float, Meta(gt=0, le=64, description="Epsilon, for scenes")] = 32
     scene_clarity: Annotated[float, Meta(ge=10, le=60, description="Clarity, for scenes")] = 13
     scene_steps: Annotated[
         int, Meta(ge=1, le=2000, description="Most steps that the attack takes on a scene")
@@ -108,10 +108,10 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     scene_blurred: Annotated[float, Meta(ge=0, le=1, description="Share of blurred steps, for scenes")] = 0.45
     scene_focus: Annotated[
         float, Meta(ge=0, le=1, description="How far a scene's noise keeps to where its objects overlap")
-    ] = 0.6
+    ] = 0.4
     scene_reversed: Annotated[
         float, Meta(ge=0, le=1, description="Share of scenes that own surrogates are made to see reversed")
-    ] = 0.75
+    ] = 0.9
     scene_surrogates: Annotated[
         tuple[Model, ...],
         Meta(min_length=1, max_length=16, description="Stock models to craft scenes against"),
