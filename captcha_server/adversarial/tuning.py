@@ -1,4 +1,7 @@
-"""Making a frozen model's gradients quick."""
+"""Making a frozen model's gradients quick.
+
+`torch.compile` is left out: on a CPU it gains about 6%, and costs two minutes and a C++ compiler.
+"""
 
 import copy
 import time

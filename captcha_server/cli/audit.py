@@ -92,7 +92,8 @@ def _lines(report: Report) -> list[str]:
         lines.append(f"{name:<23} {''.join(f'{r.categories[name]!s:<25}' for r in columns)}".rstrip())
     if report.memory_gain is not None:
         gain = f"{100 * report.memory_gain:.1f} points"
-        return [*lines, "", f"Keeping every revealed label gains the best solver {gain} in 10,000 attempts."]
+        memory = f"Keeping every revealed label gains the best solver {gain} in 10,000 attempts."
+        return [*lines, "", memory, "That counts on the generators running now to replace revealed scenes."]
     lines += [
         "",
         "Attempts until a bot that remembers its passes wins half",
