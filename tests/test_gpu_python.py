@@ -38,7 +38,10 @@ def test_everything_that_it_imports_is_held_too():
 
 
 def test_no_annotation_depends_on_an_import_that_never_runs():
-    """Python 3.12 evaluates annotations at once. Ruff finds names that are used early, but not these."""
-    assert [
-        path for path in held_files() if re.search(r"TYPE_CHECKING:.*\n\s+(from|import) ", path.read_text())
-    ] == []
+    """Python 3.12 evaluates annotations at once, unless they are quoted. Ruff does not find these."""
+    for path in held_files():
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        guarded = [n for n in nodes if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"]
+        imports = [n for block in guarded for n in block.body if isinstance(n, ast.Import | ast.ImportFrom)]
+        never_run = {alias.asname or alias.name for node in imports for alias in node.names}
+        assert never_run.isdisjoint(node.id for node in nodes if isinstance(node, ast.Name)), path

@@ -219,7 +219,8 @@ class SiteVerdict:
     def _about_ways(self) -> Iterator[str]:
         cheapest, widest = self.ways[0], max(self.ways, key=lambda way: way.tokens_an_hour)
         seconds = _rounded(cheapest.core_seconds)
-        yield f"The cheapest is {cheapest.name.lower()}: {_flow(cheapest)}, at {seconds} CPU seconds each."
+        way = f"{cheapest.name.lower()}: {_flow(cheapest)}"
+        yield f"The cheapest way in is {way}, at {seconds} CPU seconds each."
         if widest is not cheapest:
             yield f"More get in by {widest.name.lower()}: {_flow(widest)}."
 

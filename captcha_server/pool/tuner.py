@@ -24,7 +24,8 @@ lazy from captcha_server.adversarial.fine_tuning import (
     with_some,
 )
 
-_SECONDS_AT_A_TIME = 10
+_SECONDS_AT_A_TIME = 3  # About as long as a batch of tiles, with which it takes turns.
+_SCENES_BEFORE_TUNING, _SHARE_OF_A_SMALL_POOL = 250, 0.7
 _SECONDS_BETWEEN_RENEWALS = 24 * 3600
 _SECONDS_AFTER_A_FAULT = 600
 _RENEWAL_SHARE = 0.25
@@ -40,10 +41,11 @@ class Tuner:
         self._rests_until = 0.0
 
     def work_a_while(self, pause: Callable[[], object]) -> bool:
-        """For the background task. False if no training is due. Visitors' first grids come before any."""
+        """For the background task. False if none is due, or while the pool is small enough to be learned."""
         with self._generator.engine.connect() as connection:
-            is_serving = servable(connection, Corpus.SCENES).recipe_for()
-        if not is_serving or time.monotonic() < self._rests_until or not (due := self.due()):
+            in_service = max(servable(connection, Corpus.SCENES).sizes.values(), default=0)
+        is_stocked = in_service >= min(_SCENES_BEFORE_TUNING, _SHARE_OF_A_SMALL_POOL * self._settings.scenes)
+        if not is_stocked or time.monotonic() < self._rests_until or not (due := self.due()):
             return False
         try:
             self.train(due[0], lambda _: pause(), _SECONDS_AT_A_TIME)

@@ -8,7 +8,7 @@ spelling of `lazy import` which Python 3.12 can parse.
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
@@ -34,11 +34,13 @@ class Minimal(Attack, frozen=True):
 ATTACKS = {kind.__name__.lower(): kind for kind in Attack.__subclasses__()}
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     AnyAttack = Attack
 else:  # msgspec tells stored attacks apart only within a union.
     AnyAttack = reduce(operator.or_, ATTACKS.values())
 
 
-def bind(attack: Attack) -> Callable[..., Any]:
+def bind(attack: Attack) -> "Callable[..., Tensor]":
     """The attack's function, with its settings filled in."""
     return partial(type(attack).function, **asdict(attack))
