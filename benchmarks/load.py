@@ -43,7 +43,7 @@ class _Visitor:
         head, ended, body = self._received.partition(b"\r\n\r\n")
         if not ended or len(body) < int(head.lower().partition(b"content-length: ")[2].partition(b"\r")[0]):
             return False
-        assert head[9:12] == b"200", self._received[:600]
+        assert head[9:12] == b"200", (head[:40], self._received[-200:])
         try:
             self._received = b""
             self.socket.sendall(self._flow.send(body))

@@ -74,7 +74,8 @@ def main(folder: str) -> None:
 
         drive(port, connection, SECONDS)
         sent_before, seconds_before = sent, server_seconds()
-        rates = [drive(port, connection, SECONDS).flows_a_second * CHECKS_A_CONNECTION for _ in range(ROUNDS)]
+        outcomes = [drive(port, connection, SECONDS) for _ in range(ROUNDS)]
+        rates = [CHECKS_A_CONNECTION * outcome.flows / outcome.seconds for outcome in outcomes]
         seconds_a_check = (server_seconds() - seconds_before) / (sent - sent_before)
     with engine.connect() as reader:
         writes = reader.execute(select(func.count()).select_from(spent)).scalar_one() - VISITORS

@@ -35,6 +35,7 @@ from captcha_server.db.schema import sources
 from captcha_server.pool.supplies import OWN, SCENES, Supply
 from captcha_server.settings import Settings
 from tests.support.postgres import fresh_database, running_postgres
+from tests.support.visits import solved
 
 SECONDS, ROUNDS = 2, 5
 FORM = "application/x-www-form-urlencoded"
@@ -49,7 +50,7 @@ def our_flow(sitekey: str, secret: str) -> Flow:
         return request("POST", path, body, Content_Type="application/json", X_Forwarded_For=address)
 
     task = msgspec.json.decode((yield post("/widget/puzzle")))["task"]
-    grid = msgspec.json.decode((yield post("/widget/challenge", puzzle=task["id"], solution=[*range(8)])))
+    grid = msgspec.json.decode((yield post("/widget/challenge", **solved(task))))
     start = base64.b64encode(label(grid["category"])).decode()
     right = [place for place, tile in enumerate(grid["tiles"]) if tile.startswith(start)]
     token = msgspec.json.decode((yield post("/widget/answer", challenge=grid["id"], selected=right)))["token"]

@@ -15,7 +15,7 @@ from captcha_server.db import open_database
 from captcha_server.db.schema import changes
 from captcha_server.db.secrets import install_secret
 from captcha_server.settings import read_settings
-from captcha_server.tasks.queue import Queue
+from captcha_server.tasks.queue import Queue, Task
 from tests.support.pools import rows
 from tests.support.postgres import fresh_database
 from tests.support.servers import free_port
@@ -56,7 +56,7 @@ def test_the_database_and_the_queue_connect_however_a_url_is_spelled(guarded, cl
     engine = open_database(settings := read_settings())
     queue = Queue(engine, settings)
     queue.wake()
-    assert queue.huey.pending_count() == 1
+    assert queue.huey.pending_count() == len(Task)
     timeout = queue.huey.storage.conn.execute("SHOW statement_timeout").fetchone()
     assert timeout == ("9s" if "options" in form else "0",)
     queue.huey.storage.close()

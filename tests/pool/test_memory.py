@@ -64,6 +64,7 @@ def test_approval_and_an_audit(short_audits, context, engine, settings, cli, mon
     assert report["sources"] == 12
 
 
+@pytest.mark.slow
 def test_a_sweep_which_leaves_the_stocking_batch_alone(context, engine, monkeypatch):
     monkeypatch.setattr(previews, "ALPHAS", (0.5,))
     monkeypatch.setattr(previews, "MODELS", ("timm/efficientnet_b0.ra_in1k@64",))
