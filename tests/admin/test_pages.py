@@ -15,6 +15,8 @@ from captcha_server.pool.tile_maker import TileMaker
 from captcha_server.recipes import PRESETS, vary
 from captcha_server.recipes.variation import flattened
 from captcha_server.tasks.jobs import Kind, claim_job, find_job
+from captcha_server.tasks.queue import Task
+from captcha_server.tasks.worker import Worker
 from tests.support.operators import refusal
 from tests.support.pictures import corpus_files, encoded, picture
 from tests.support.pools import (
@@ -159,6 +161,18 @@ def test_a_sweep_lowers_colour_noise_with_alpha(engine, settings, operator, monk
     assert swept[0]["colour_noise"] < swept[-1]["colour_noise"]
     assert swept[-1]["least_l2"] < swept[-1]["l2"]
     assert "paper 1" in operator.get("lab?job=1")
+
+
+def test_the_lab_previews_sweeps_and_plays_scenes(engine, settings, operator, monkeypatch):
+    monkeypatch.setattr("captcha_server.lab.previews.ALPHAS", (0.5,))
+    monkeypatch.setattr("captcha_server.lab.previews.MODELS", ())
+    worker = Worker(engine, settings)
+    shows = {"preview": "in front of the", "sweep": "paper 1", "play": "in front*"}
+    for job_id, (action, text) in enumerate(shows.items(), 1):
+        operator.post("lab", action=action, pictures="scenes", **lab_form(**QUICK))
+        worker.run(Task.RUN_PREVIEW)
+        assert job(engine, job_id).error is None
+        assert text in operator.get(f"lab?job={job_id}")
 
 
 def test_a_job_that_fails_or_keeps_killing_the_generator_says_why(engine, settings, operator, advance_clock):
