@@ -19,6 +19,7 @@ from sqlalchemy import Connection, Engine
 from captcha_server.balance import GRID_SIZE
 from captcha_server.challenges import free_passes
 from captcha_server.challenges.counters import Counters
+from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.free_passes import FreePasses, Record
 from captcha_server.challenges.grids import wrong_places
 from captcha_server.challenges.limits import Limits, ProofQuotas, Terms
@@ -26,14 +27,7 @@ from captcha_server.challenges.misses import MOST_MISSES_A_GRID
 from captcha_server.challenges.pool_cache import PoolCache
 from captcha_server.challenges.proof_of_work import ProofOfWork
 from captcha_server.challenges.refusals import LowScoreError, Reason, RefusedError
-from captcha_server.challenges.sites import (
-    DIFFICULTIES,
-    Site,
-    SiteState,
-    site_by_secret,
-    site_state,
-    strictest_difficulty,
-)
+from captcha_server.challenges.sites import Site, SiteState, site_by_secret, site_state, strictest_difficulty
 from captcha_server.challenges.tickets import (
     GridTicket,
     History,

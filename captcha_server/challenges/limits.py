@@ -14,8 +14,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from captcha_server.challenges.buckets import Bucket, add_units, read_levels
+from captcha_server.challenges.difficulty import Difficulty
 from captcha_server.challenges.refusals import Reason, RefusedError
-from captcha_server.challenges.sites import Difficulty, Site
+from captcha_server.challenges.sites import Site
 from captcha_server.challenges.traffic import HOUR
 from captcha_server.challenges.visitors import Client
 from captcha_server.db.prepared import Database

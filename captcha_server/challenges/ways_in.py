@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from captcha_server.challenges import free_passes
+from captcha_server.challenges.difficulty import Difficulty
 from captcha_server.challenges.limits import FORGIVEN_A_CROWD, SITE_SECONDS_A_FAILURE
-from captcha_server.challenges.sites import Difficulty, Site
+from captcha_server.challenges.sites import Site
 from captcha_server.challenges.traffic import HOUR
 from captcha_server.settings import Settings
 

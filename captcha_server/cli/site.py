@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.cli.setting_flags import given_settings
 from captcha_server.cli.shared import echo_json, json_option, open_install
 lazy from captcha_server.challenges import sites
@@ -30,7 +31,7 @@ def _site_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--contact", help="An email address or link for visitors who cannot pass."),
         click.option(
             "--difficulty",
-            type=click.Choice(["easy", "normal", "strict"], case_sensitive=False),
+            type=click.Choice(list(DIFFICULTIES), case_sensitive=False),
             help="Normal at first. Your own pictures get the strictest that any of their sites has.",
         ),
     ):

@@ -11,7 +11,8 @@ from sqlalchemy import Engine
 
 from captcha_server.audit.records import Audit
 from captcha_server.audit.report import Result, percent
-from captcha_server.challenges.sites import DIFFICULTIES, Site, list_sites, strictest_difficulty
+from captcha_server.challenges.difficulty import DIFFICULTIES
+from captcha_server.challenges.sites import Site, list_sites, strictest_difficulty
 from captcha_server.challenges.traffic import Totals, this_hour, totals_by
 from captcha_server.challenges.ways_in import WayIn, ways_in
 from captcha_server.corpus.readiness import shortage

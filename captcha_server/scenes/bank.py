@@ -43,8 +43,7 @@ class CutOutBank:
             if tries:
                 self.renew()
             again = plain_scenes(self.cut_outs, pairs[rows.cpu()], self.generator, scenes.images.shape[-1])
-            for whole, part in zip(scenes, again, strict=True):
-                whole[rows] = part
+            _replace(scenes, rows, again)
         raise ValueError(f"The objects {pairs[rows.cpu()][0].tolist()} do not overlap plainly.")
 
 
@@ -54,6 +53,10 @@ def plain_scenes(cut_outs: Tensor, pairs: Tensor, generator: torch.Generator, si
     for _ in range(_MOST_TRIES):
         if not len(rows := (~scenes.plain).nonzero()[:, 0]):
             break
-        for whole, part in zip(scenes, compose(cut_outs, pairs[rows.cpu()], generator, side), strict=True):
-            whole[rows] = part
+        _replace(scenes, rows, compose(cut_outs, pairs[rows.cpu()], generator, side))
     return scenes
+
+
+def _replace(scenes: Scenes, rows: Tensor, others: Scenes) -> None:
+    for whole, part in zip(scenes, others, strict=True):
+        whole[rows] = part

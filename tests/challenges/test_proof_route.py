@@ -1,7 +1,7 @@
 import pytest
 
 from captcha_server.challenges import proof_of_work
-from captcha_server.challenges.sites import DIFFICULTIES
+from captcha_server.challenges.difficulty import DIFFICULTIES
 from tests.support.visits import Visit, solved
 
 pytestmark = pytest.mark.settings(proof_hashes=8, proof_seconds=20)

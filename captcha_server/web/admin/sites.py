@@ -7,8 +7,8 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from captcha_server.challenges import sites
+from captcha_server.challenges.difficulty import DIFFICULTIES
 from captcha_server.challenges.free_passes import given_away
-from captcha_server.challenges.sites import DIFFICULTIES
 from captcha_server.challenges.traffic import summed, this_hour, totals_by
 from captcha_server.db.schema import traffic
 from captcha_server.operations.site_verdicts import InstallState, SiteVerdict, read_state
